@@ -1,0 +1,87 @@
+// Package buffers provides memory that an RDMA device can register: page-aligned
+// and outside the Go heap, so that it never moves and the collector never scans
+// it. It does no I/O.
+package buffers
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync/atomic"
+)
+
+// Memory is a block that can be registered. It is not garbage collected: its
+// owner calls Free.
+type Memory struct {
+	data    []byte
+	fd      int // of the sealed file behind shared memory, or -1
+	release func() error
+	freed   atomic.Bool
+}
+
+// Alloc returns size bytes of zeroed memory, private to this process. A page
+// costs nothing until it is touched or pinned.
+func Alloc(size int) (*Memory, error) { return alloc(size, mapPrivate) }
+
+// AllocShared is like Alloc, but another process can map the memory, given
+// [Memory.Fd]. It has no name, cannot be resized, and is gone when the last
+// process that has it ends. Away from Linux it fails with
+// errors.ErrUnsupported.
+func AllocShared(size int) (*Memory, error) { return alloc(size, mapShared) }
+
+func alloc(size int, mapPages func(size int) (*Memory, error)) (*Memory, error) {
+	page := os.Getpagesize()
+	whole := (size + page - 1) &^ (page - 1)
+	if size <= 0 || whole < size {
+		return nil, fmt.Errorf("buffers: cannot allocate %d bytes: the size is out of range", size)
+	}
+	m, err := mapPages(whole)
+	if err != nil {
+		return nil, fmt.Errorf("buffers: allocate %d bytes: %w", size, err)
+	}
+	m.data = m.data[:size:size]
+	return m, nil
+}
+
+// Wrap returns Memory that stands for b, which the application owns: a mapped
+// file, huge pages, or a Go slice, which is then pinned. b must stay valid until
+// Free, which leaves it as it is.
+func Wrap(b []byte) (*Memory, error) {
+	if len(b) == 0 {
+		return nil, errors.New("buffers: cannot wrap an empty slice")
+	}
+	pin := new(runtime.Pinner)
+	pin.Pin(&b[0])
+	m := &Memory{data: b[:len(b):len(b)], fd: -1}
+	// A Pinner that is collected while it pins something panics.
+	cleanup := runtime.AddCleanup(m, (*runtime.Pinner).Unpin, pin)
+	m.release = func() error {
+		cleanup.Stop()
+		pin.Unpin()
+		return nil
+	}
+	return m, nil
+}
+
+// Bytes returns the memory. Using the slice after Free crashes the process.
+func (m *Memory) Bytes() []byte { return m.data }
+
+// Len returns the size in bytes.
+func (m *Memory) Len() int { return len(m.data) }
+
+// Fd returns the descriptor behind memory from [AllocShared]. It stays the
+// Memory's own, and Free closes it.
+func (m *Memory) Fd() (fd int, ok bool) { return m.fd, m.fd >= 0 }
+
+// Free gives the memory back to the system. Close its regions first. Freeing
+// twice panics, because it shows that two owners were using the memory.
+func (m *Memory) Free() error {
+	if m.freed.Swap(true) {
+		panic("buffers: Memory freed twice")
+	}
+	if err := m.release(); err != nil {
+		return fmt.Errorf("buffers: free %d bytes: %w", len(m.data), err)
+	}
+	return nil
+}

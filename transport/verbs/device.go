@@ -1,0 +1,109 @@
+package verbs
+
+import (
+	"github.com/ringrpc/ringrpc/buffers"
+	"github.com/ringrpc/ringrpc/transport/internal/sealed"
+)
+
+// A Device is an RDMA adapter, or the software that stands in for one. It is
+// safe for concurrent use.
+type Device interface {
+	sealed.Interface
+
+	// Name returns a name for people, such as "mlx5_0".
+	Name() string
+
+	// Abilities reports what the device can do.
+	Abilities() Abilities
+
+	// Alloc returns zeroed memory of the kind that the device reaches
+	// fastest. The caller frees it.
+	Alloc(size int) (*buffers.Memory, error)
+
+	// NewDomain makes an empty protection domain.
+	NewDomain() (Domain, error)
+}
+
+// Abilities describe one end of a connection. Verbs do not negotiate them: the
+// two ends agree in their private data on what both have.
+type Abilities struct {
+	// Immediates is set if [OpWriteImm] is known to work.
+	Immediates bool
+	// Atomics is set if [OpFetchAdd] and [OpCompareSwap] work.
+	Atomics bool
+	// InitiatorFirst is set on iWARP, where the accepting side must send
+	// nothing until a message from the connecting side has arrived.
+	InitiatorFirst bool
+	// Acknowledged is set if the completion of a Send shows that it, and all
+	// before it, reached the peer's memory. Otherwise it shows only that the
+	// request's buffers are free.
+	Acknowledged bool
+	// PinsMemory is set if registered memory counts against the process's
+	// locked-memory limit.
+	PinsMemory bool
+	// CheapArm is set if arming a completion queue costs no more than a store
+	// to memory, and [CompletionQueue.Disarm] takes it back.
+	CheapArm bool
+
+	// MaxQueueDepth is the most requests that a send or receive queue holds.
+	MaxQueueDepth int
+	// MaxSGEs is the longest SGE list of a Send, Write or receive, and
+	// MaxReadSGEs that of a Read.
+	MaxSGEs, MaxReadSGEs int
+	// MaxReadDepth is the most Reads and atomics in flight each way.
+	MaxReadDepth int
+	// MaxMessage is the most bytes that one request moves.
+	MaxMessage int
+}
+
+// A Domain is a protection domain: the keys of its regions are good on its
+// queue pairs and on no others. It is safe for concurrent use, also while those
+// queue pairs are in use.
+type Domain interface {
+	sealed.Interface
+
+	// Register makes all of mem usable in requests. The memory must not be
+	// freed before the region is closed.
+	Register(mem *buffers.Memory, access Access) (Region, error)
+
+	// Close frees the domain. Close its endpoints and regions first.
+	Close() error
+}
+
+// Access is a set of rights to a region. Local reading needs none. A provider
+// adds the rights that its device needs to honour those asked for.
+type Access uint8
+
+// The rights to a region.
+const (
+	LocalWrite   Access = 1 << iota // be the target of a receive, Read or atomic
+	RemoteWrite                     // the peer may Write
+	RemoteRead                      // the peer may Read
+	RemoteAtomic                    // the peer may use atomics
+)
+
+// A Region is registered memory.
+type Region interface {
+	sealed.Interface
+
+	// LocalKey returns the key for an [SGE] within the region.
+	LocalKey() uint32
+
+	// Remote returns the place of the region's first byte, for the peer.
+	Remote() Remote
+
+	// Close revokes the keys. A peer that uses one afterwards loses its
+	// connection. Closing twice is harmless.
+	Close() error
+}
+
+// Remote is a place in a peer's region.
+type Remote struct {
+	Addr uint64
+	Key  uint32
+}
+
+// At returns the place offset bytes after r.
+func (r Remote) At(offset uint64) Remote {
+	return Remote{Addr: r.Addr + offset, Key: r.Key}
+}
