@@ -1,0 +1,56 @@
+package ibv
+
+import (
+	"net/netip"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// DeviceInfo describes an RDMA device at one moment.
+type DeviceInfo struct {
+	// Name is the kernel's name for the device, such as "mlx5_0".
+	Name string
+	// IWARP is set if the device speaks iWARP, not InfiniBand or RoCE.
+	IWARP bool
+	// Addrs are the IP addresses by which rdma_cm reaches the device's active
+	// ports, without the link-local ones.
+	Addrs []netip.Addr
+	// Ports are the device's ports.
+	Ports []PortInfo
+	// Abilities are what the device can do. They are zero if Err is set.
+	Abilities verbs.Abilities
+	// File is the device file, such as "/dev/infiniband/uverbs0".
+	File string
+	// Err says why this process cannot use the device, and what to do about
+	// it. Addrs is then empty.
+	Err error
+}
+
+// PortInfo describes a port of a device.
+type PortInfo struct {
+	// Number counts from 1.
+	Number int
+	// State is "ACTIVE" if the port carries traffic, and otherwise the
+	// kernel's word for its state, such as "DOWN" or "INIT".
+	State string
+	// LinkLayer is "InfiniBand" or "Ethernet".
+	LinkLayer string
+	// MTU is the largest payload of a packet, or 0 if it is not known.
+	MTU int
+	// LID is the port's address within an InfiniBand subnet.
+	LID uint16
+	// GIDs are the port's global addresses.
+	GIDs []GID
+}
+
+// A GID is an entry in a port's table of global addresses.
+type GID struct {
+	Index int
+	// Addr is the GID's 16 bytes. On RoCE it is an IP address; an IPv4 one is
+	// in its mapped form.
+	Addr netip.Addr
+	// Type is "RoCE v2" or "IB/RoCE v1".
+	Type string
+	// Interface names the network interface behind the entry, if any.
+	Interface string
+}
