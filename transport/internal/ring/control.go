@@ -1,0 +1,103 @@
+package ring
+
+import (
+	"math/bits"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// Greet posts the zero-length Send without which an iWARP responder may not
+// speak. It comes first, and the peer answers it like a ping.
+func (e *Engine) Greet() {
+	e.credits.sendable--
+	e.signals++
+	e.sq.add(verbs.OpSend, nil, nil, 0)
+	if e.terms.Tap != nil {
+		e.terms.Tap.Signal(true, nil)
+	}
+	e.flush()
+}
+
+// Nudge posts a zero-length Write, which the peer's application cannot see. Linux's
+// siw leaves a first frame unread if it arrives very early, until more follows.
+func (e *Engine) Nudge() {
+	if e.err == nil && e.sq.has(1) {
+		e.sq.add(verbs.OpWrite, nil, nil, 0).Remote = e.terms.Peer
+		e.flush()
+	}
+}
+
+// Ping asks the peer for a signal.
+func (e *Engine) Ping() { e.queue(KindPing) }
+
+// Finish ends the outbound stream after what has been written.
+func (e *Engine) Finish() {
+	if !e.finished {
+		e.finished = true
+		e.queue(KindFinish)
+	}
+}
+
+// Close ends the outbound stream after what has been written, and tells the
+// peer that nothing more will be read.
+func (e *Engine) Close() {
+	if !e.closed {
+		e.finished, e.closed = true, true
+		e.queue(KindClose)
+	}
+}
+
+// Finished reports whether Finish or Close has been called.
+func (e *Engine) Finished() bool { return e.finished }
+
+// PeerFinished reports whether the ring holds the last of the peer's stream.
+func (e *Engine) PeerFinished() bool { return e.peerFinished }
+
+// PeerClosed reports whether the peer has stopped reading for good.
+func (e *Engine) PeerClosed() bool { return e.peerClosed }
+
+// Delivered reports, after Close, whether the whole stream and its end are in
+// the peer's memory, or the peer no longer wants them.
+func (e *Engine) Delivered() bool {
+	return e.closeAck || e.peerClosed || e.closeSent && e.terms.Acknowledged && e.sq.isDone(e.closeID)
+}
+
+// Over reports whether the connection may be taken down. The end that closes
+// does that, once the other has answered: on iWARP a disconnect can destroy what
+// is still on its way, and the answer shows that nothing is.
+func (e *Engine) Over() bool { return e.closeAck && e.pending&(1<<KindCloseAck) == 0 }
+
+func (e *Engine) queue(k Kind) {
+	e.pending |= 1 << k
+	e.flush()
+}
+
+// addControl adds the control signals that wait, or one for credits alone.
+func (e *Engine) addControl() {
+	const ends = 1<<KindFinish | 1<<KindClose
+	if e.peerClosed {
+		e.pending &^= ends
+	}
+	for e.credits.canSignal() && e.sq.has(1) {
+		ready := e.pending
+		if e.unannounced() {
+			ready &^= ends
+		}
+		kind := KindCredit
+		if ready != 0 {
+			kind = Kind(bits.TrailingZeros8(ready))
+		} else if !e.credits.due() {
+			return
+		}
+		e.pending &^= 1 << kind
+		r := e.addSend(controlSignal(kind, e.spend(false)), nil)
+		switch kind {
+		case KindClose:
+			r.Flags |= verbs.Signaled
+			e.closeID, e.closeSent = r.ID, true
+		case KindNoticeCredit:
+			e.notices.owed -= NoticeWindow / 2
+			e.returnNotices()
+		}
+	}
+}

@@ -1,0 +1,95 @@
+package ring
+
+import (
+	"fmt"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// repostBatch is how many receives collect before data carries them back, so
+// that they are reposted in one call.
+const repostBatch = 16
+
+// credits is one end's account of ring space and receives, in both directions.
+// Positions count bytes since the start and may wrap: only differences matter.
+type credits struct {
+	// Outbound: freed <= announced <= written, at most outSize apart.
+	outSize                   int
+	written, announced, freed uint64
+	peerDepth, sendable       int // the peer's receives: all, and those we may use
+
+	// Inbound: returned <= consumed <= received, at most inSize apart.
+	inSize                       int
+	received, consumed, returned uint64
+	owed                         int // our receives that the peer has used and not got back
+	// owedLimit is the debt that is worth a signal of its own. It is at least
+	// 2, so such a signal never causes another, and less than the queue's
+	// depth, so a peer down to its last credit is always answered.
+	owedLimit int
+}
+
+func newCredits(origin uint64, inSize, depth, outSize, peerDepth int) credits {
+	return credits{
+		outSize: outSize, written: origin, announced: origin, freed: origin,
+		peerDepth: peerDepth, sendable: peerDepth,
+		inSize: inSize, received: origin, consumed: origin, returned: origin,
+		owedLimit: depth / 2,
+	}
+}
+
+func (c *credits) room() int   { return c.outSize - int(c.written-c.freed) }
+func (c *credits) unread() int { return int(c.received - c.consumed) }
+
+// canSignal reports whether a receive credit may be spent. The last one goes
+// only to a signal that returns receives, or both ends could be left with none.
+func (c *credits) canSignal() bool {
+	return c.sendable > 1 || c.sendable == 1 && c.owed > 0
+}
+
+// due reports whether the peer is owed enough to be told without other cause.
+func (c *credits) due() bool {
+	return c.owed >= c.owedLimit || int(c.consumed-c.returned) >= c.inSize/4
+}
+
+// spend takes a receive credit for one signal and returns what that signal
+// gives back.
+func (c *credits) spend(data bool) grant {
+	var g grant
+	if debt, unit := int(c.consumed-c.returned), c.inSize/ringUnits; debt >= unit {
+		g.units = debt / unit
+		c.returned += uint64(g.units * unit)
+	}
+	switch {
+	case !data:
+		g.receives = c.owed
+	case c.sendable == 1 || c.owed >= min(repostBatch, c.owedLimit-1):
+		g.receives = min(c.owed, maxDataReceives)
+	}
+	c.owed -= g.receives
+	c.sendable--
+	return g
+}
+
+// accept books a signal from the peer, unless it is impossible.
+func (c *credits) accept(s Signal) error {
+	g := s.grant()
+	space := g.units * (c.outSize / ringUnits)
+	if used := c.peerDepth - c.sendable; g.receives > used {
+		return violation("it returned %d receives when %d were in use", g.receives, used)
+	}
+	if used := int(c.announced - c.freed); space > used {
+		return violation("it returned %d bytes of its ring when %d were in use", space, used)
+	}
+	if free := c.inSize - int(c.received-c.returned); s.Length() > free {
+		return violation("it announced %d bytes when the ring had room for %d", s.Length(), free)
+	}
+	c.sendable += g.receives
+	c.freed += uint64(space)
+	c.received += uint64(s.Length())
+	c.owed++
+	return nil
+}
+
+func violation(format string, args ...any) error {
+	return &verbs.Error{Cause: "the peer broke the ring protocol: " + fmt.Sprintf(format, args...), Err: verbs.ErrProtocol}
+}

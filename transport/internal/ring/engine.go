@@ -1,0 +1,155 @@
+// Package ring is the ring protocol: a byte stream each way over one queue pair.
+// It is a state machine that never blocks, with no goroutine, lock or clock.
+// docs/protocol.md describes what it puts on the wire.
+package ring
+
+import (
+	"github.com/ringrpc/ringrpc/buffers"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// The limits of the sizes that an end may choose.
+const (
+	MinSize  = 4 << 10
+	MaxSize  = 1 << 30
+	MinDepth = 4
+	MaxDepth = 2048
+)
+
+const (
+	recvSlotSize = 16 // leaves room for signals that later versions add
+	sendSlotSize = 8
+	maxPiece     = 64 << 10
+	pollBatch    = 32
+)
+
+// Memory is a registered block and its local key.
+type Memory struct {
+	Bytes []byte
+	Key   uint32
+}
+
+// ControlSize returns the size of the block that New needs.
+func ControlSize(sendDepth, recvDepth int) int {
+	return recvDepth*recvSlotSize + sendDepth*sendSlotSize
+}
+
+// Terms are what the handshake settled.
+type Terms struct {
+	// In is this end's ring.
+	In buffers.Ring
+	// Staging is as large as the peer's ring and holds unsent bytes at the
+	// same offsets, so a byte's place is free exactly when its credit returns.
+	// It needs a key unless SendsDirectly.
+	Staging    buffers.Ring
+	StagingKey uint32
+	// Peer is the start of the peer's ring, and PeerDepth its receives.
+	Peer      verbs.Remote
+	PeerDepth int
+	// Immediates is set if both ends have write-with-immediate.
+	Immediates bool
+	// Acknowledged is the device's ability of that name.
+	Acknowledged bool
+	// Origin is where all counters start, the same at both ends. Tests set it
+	// just short of wrapping.
+	Origin uint64
+	// Tap, if set, sees the traffic.
+	Tap Tap
+}
+
+// A Tap records a connection. The slices are valid during the call.
+type Tap interface {
+	// Data reports bytes put at an offset of the peer's ring (out) or ours.
+	Data(out bool, offset int, p []byte)
+	// Signal reports a signal as a Send would carry it, after its data. It is
+	// empty for the first Send on iWARP.
+	Signal(out bool, message []byte)
+}
+
+// Counters count since the start of the connection.
+type Counters struct {
+	BytesWritten, BytesRead uint64
+	// Posts counts calls of PostSend, and Signals the receive credits spent.
+	Posts, Signals uint64
+	// Heard counts the signals that arrived.
+	Heard uint64
+}
+
+// An Engine is one end of a connection. It is not safe for concurrent use. Its
+// first error is final, and Err returns it.
+type Engine struct {
+	terms   Terms
+	credits credits
+	sq      sendQueue
+	rq      recvQueue
+	cq      verbs.CompletionQueue
+
+	direct   bool   // the provider sends from unregistered memory
+	piece    int    // the most data in one request
+	posted   uint64 // between credits.announced and credits.written
+	inWindow bool   // the last Reserve returned the peer's own memory
+
+	pending   uint8 // a bit for each Kind of control signal that waits to go
+	finished  bool  // Finish or Close was called
+	closed    bool
+	closeID   uint64 // of the request that carried the close
+	closeSent bool
+	closeAck  bool
+
+	peerFinished, peerClosed bool
+
+	transfers transfers
+	notices   notices
+
+	signals, heard uint64
+	err            error
+	polled         [pollBatch]verbs.Completion
+}
+
+// SendsDirectly reports whether qp needs no registered staging memory.
+func SendsDirectly(qp verbs.QueuePair) bool {
+	cfg := qp.Config()
+	return cfg.Inline >= maxPiece && cfg.SGEs >= 2
+}
+
+// New posts recvDepth receives on qp, which is not yet connected. control has
+// ControlSize bytes and may be written locally.
+func New(qp verbs.QueuePair, control Memory, sendDepth, recvDepth int) (*Engine, error) {
+	split := recvDepth * recvSlotSize
+	e := &Engine{cq: qp.Completions(), direct: SendsDirectly(qp)}
+	e.rq.init(qp, Memory{control.Bytes[:split], control.Key}, recvDepth)
+	e.sq.init(qp, Memory{control.Bytes[split:], control.Key}, sendDepth)
+	return e, e.rq.post(recvDepth)
+}
+
+// Start begins the protocol. No other method may be called before it.
+func (e *Engine) Start(t Terms) {
+	e.terms = t
+	e.credits = newCredits(t.Origin, t.In.Size(), e.rq.depth, t.Staging.Size(), t.PeerDepth)
+	e.posted = t.Origin
+	e.sq.next, e.sq.done = t.Origin, t.Origin
+	e.piece = min(t.Staging.Size()/4, maxPiece)
+	e.notices.room = NoticeWindow
+}
+
+// Err returns the error that ended the connection, or nil.
+func (e *Engine) Err() error { return e.err }
+
+// Fail ends the connection, unless it has ended. After it the engine makes no
+// call on the queue pair, and what is in the ring can still be read.
+func (e *Engine) Fail(err error) {
+	if e.err == nil {
+		e.err = err
+	}
+}
+
+// Counters returns the counters.
+func (e *Engine) Counters() Counters {
+	return Counters{
+		BytesWritten: e.credits.written - e.terms.Origin,
+		BytesRead:    e.credits.consumed - e.terms.Origin,
+		Posts:        e.sq.posts,
+		Signals:      e.signals,
+		Heard:        e.heard,
+	}
+}

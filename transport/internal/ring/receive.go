@@ -1,0 +1,118 @@
+package ring
+
+import (
+	"encoding/binary"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// Unread returns the number of bytes that wait in the ring.
+func (e *Engine) Unread() int { return e.credits.unread() }
+
+// Peek returns the first n unread bytes, in the ring. The peer can rewrite them.
+func (e *Engine) Peek(n int) (first, second []byte) {
+	return e.terms.In.Span(e.credits.consumed, n)
+}
+
+// Consume gives the first n unread bytes' room back to the peer.
+func (e *Engine) Consume(n int) {
+	if e.credits.consumed += uint64(n); e.credits.due() {
+		e.flush()
+	}
+}
+
+// Poll handles a batch of completions and posts what they allow. It reports
+// whether there were any, or the connection has just ended.
+func (e *Engine) Poll() bool {
+	if !e.pollOnce() {
+		return false
+	}
+	if e.Backlog() {
+		e.flush()
+	}
+	return true
+}
+
+// Drain is like Poll but empties the completion queue, as is needed after
+// arming it. It returns no credit until then, so the peer cannot keep it going.
+func (e *Engine) Drain() bool {
+	if !e.pollOnce() {
+		return false
+	}
+	for e.pollOnce() { //nolint:revive // the condition does the work
+	}
+	e.flush()
+	return true
+}
+
+func (e *Engine) pollOnce() bool {
+	if e.err != nil {
+		return false
+	}
+	n, err := e.cq.Poll(e.polled[:])
+	for i := 0; i < n && err == nil; i++ {
+		switch c := &e.polled[i]; c.Op {
+		case verbs.OpRecvImm:
+			if err = e.handle(Signal(c.Imm), nil); err == nil {
+				e.tapImmediate(false, Signal(c.Imm))
+			}
+		case verbs.OpRecv:
+			err = e.handleSend(e.rq.buffer(c.ID)[:min(c.Len, recvSlotSize)])
+		default:
+			e.sq.complete(c.ID)
+			e.transfers.complete(c.ID)
+		}
+	}
+	e.err = err
+	return n > 0 || err != nil
+}
+
+func (e *Engine) handleSend(message []byte) (err error) {
+	switch {
+	case len(message) >= 4:
+		err = e.handle(Signal(binary.BigEndian.Uint32(message)), message[4:])
+	case len(message) == 0 && e.heard == 0:
+		err = e.handle(controlSignal(KindPing, grant{}), nil)
+	default:
+		err = violation("it sent a signal of %d bytes", len(message))
+	}
+	if err == nil && e.terms.Tap != nil {
+		e.terms.Tap.Signal(false, message)
+	}
+	return err
+}
+
+func (e *Engine) handle(s Signal, value []byte) error {
+	if e.peerFinished && s.Length() > 0 {
+		return violation("it sent data after the end of its stream")
+	}
+	start := e.credits.received
+	if err := e.credits.accept(s); err != nil {
+		return err
+	}
+	e.heard++
+	switch s.Kind() {
+	case KindData:
+		if e.terms.Tap != nil {
+			first, second := e.terms.In.Span(start, s.Length())
+			e.tapData(false, int(start&uint64(e.credits.inSize-1)), first, 0, second)
+		}
+	case KindPing:
+		e.pending |= 1 << KindPong
+	case KindFinish:
+		e.peerFinished = true
+	case KindClose:
+		e.peerFinished, e.peerClosed = true, true
+		e.pending |= 1 << KindCloseAck
+	case KindCloseAck:
+		if !e.closeSent {
+			return violation("it answered a close that was not sent")
+		}
+		e.closeAck = true
+	case KindNotice:
+		return e.notices.arrive(value)
+	case KindNoticeCredit:
+		return e.notices.refill()
+	}
+	return nil
+}

@@ -1,0 +1,183 @@
+package ring
+
+import (
+	"encoding/binary"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// slotsPerPiece is the most requests that a piece of data takes: a Write on
+// each side of the ring's end, and a Send.
+const slotsPerPiece = 3
+
+// Room returns the number of bytes that Write takes now.
+func (e *Engine) Room() int { return e.credits.room() }
+
+// Piece returns the size in which long data is best written: small enough that
+// the peer reads one piece while the next is sent.
+func (e *Engine) Piece() int { return e.piece }
+
+// Write takes head and then body, which together fit Room, and is done with
+// both when it returns. What cannot be posted at once waits in staging memory.
+func (e *Engine) Write(head, body []byte) {
+	c := &e.credits
+	n := len(head) + len(body)
+	if e.err != nil {
+		return
+	}
+	if e.direct && n <= e.piece && e.posted == c.written && e.sq.has(slotsPerPiece) {
+		e.addWrites(head, body)
+	} else {
+		e.terms.Staging.CopyIn(c.written, head)
+		e.terms.Staging.CopyIn(c.written+uint64(len(head)), body)
+	}
+	c.written += uint64(n)
+	e.flush()
+}
+
+// Reserve returns the place of the next bytes of the stream: up to limit of
+// them, which fit Room, and fewer at the ring's end. If inWindow is set, that
+// place is the peer's ring, and valid only while the endpoint is open. No Write
+// may come between Reserve and Commit.
+func (e *Engine) Reserve(limit int) (p []byte, inWindow bool) {
+	p, _ = e.terms.Staging.Span(e.credits.written, limit)
+	e.inWindow = false
+	if e.err == nil && e.posted == e.credits.written && e.terms.Tap == nil {
+		if w := e.sq.qp.Window(e.terms.Peer.At(uint64(e.outOffset())), len(p)); w != nil {
+			p, e.inWindow = w, true
+		}
+	}
+	return p, e.inWindow
+}
+
+// Commit sends the first n bytes of what Reserve returned.
+func (e *Engine) Commit(n int) {
+	e.credits.written += uint64(n)
+	if e.inWindow {
+		e.posted += uint64(n)
+	}
+	e.flush()
+}
+
+// Backlog reports whether something waits for a credit or a send slot, and so
+// for a Poll.
+func (e *Engine) Backlog() bool {
+	return e.err == nil && (e.unannounced() || e.pending != 0 || len(e.transfers.waiting) > 0 || e.credits.due())
+}
+
+func (e *Engine) unannounced() bool {
+	return e.credits.announced != e.credits.written && !e.peerClosed
+}
+
+func (e *Engine) outOffset() int { return int(e.posted & uint64(e.credits.outSize-1)) }
+
+// flush posts all that credits and slots allow, in as few calls as it can.
+func (e *Engine) flush() {
+	for e.err == nil {
+		if e.unannounced() {
+			e.addData()
+		}
+		if len(e.transfers.waiting) > 0 {
+			e.addTransfers()
+		}
+		if e.pending != 0 || e.credits.due() {
+			e.addControl()
+		}
+		if e.sq.n == 0 || e.err != nil {
+			return
+		}
+		if e.err = e.sq.post(); !e.Backlog() {
+			return
+		}
+	}
+}
+
+// addData adds staged data, and a signal for all data that lacks one. While
+// there is no credit for a signal, small writes grow into one large one.
+func (e *Engine) addData() {
+	c := &e.credits
+	for c.announced != c.written && c.canSignal() {
+		if staged := int(c.written - e.posted); staged > 0 && e.sq.has(slotsPerPiece) {
+			e.addWrites(e.terms.Staging.Span(e.posted, min(staged, e.piece)))
+		}
+		length := min(int(e.posted-c.announced), maxSignalLength)
+		if length == 0 || !e.sq.has(1) {
+			return
+		}
+		c.announced += uint64(length)
+		s := dataSignal(length, e.spend(true))
+		if !e.terms.Immediates {
+			e.addSend(s, nil)
+			continue
+		}
+		r := e.sq.last()
+		if r == nil || r.Op != verbs.OpWrite {
+			r = e.sq.add(verbs.OpWrite, nil, nil, 0)
+			r.Remote = e.terms.Peer
+		}
+		r.Op, r.Imm = verbs.OpWriteImm, uint32(s)
+		e.tapImmediate(true, s)
+	}
+}
+
+// addWrites adds the Writes that put a and b next in the peer's ring.
+func (e *Engine) addWrites(a, b []byte) {
+	if fit := e.credits.outSize - e.outOffset(); len(a)+len(b) > fit {
+		if len(a) >= fit {
+			e.addWrite(a[:fit], nil)
+			a = a[fit:]
+		} else {
+			e.addWrite(a, b[:fit-len(a)])
+			a, b = nil, b[fit-len(a):]
+		}
+	}
+	e.addWrite(a, b)
+}
+
+func (e *Engine) addWrite(a, b []byte) {
+	if len(a)+len(b) == 0 {
+		return
+	}
+	offset := e.outOffset()
+	e.sq.add(verbs.OpWrite, a, b, e.terms.StagingKey).Remote = e.terms.Peer.At(uint64(offset))
+	e.posted += uint64(len(a) + len(b))
+	e.tapData(true, offset, a, offset+len(a), b)
+}
+
+// addSend adds a Send of s, followed by up to four bytes of value.
+func (e *Engine) addSend(s Signal, value []byte) *verbs.SendRequest {
+	message := append(binary.BigEndian.AppendUint32(e.sq.word()[:0], uint32(s)), value...)
+	if e.terms.Tap != nil {
+		e.terms.Tap.Signal(true, message)
+	}
+	return e.sq.add(verbs.OpSend, message, nil, e.sq.words.Key)
+}
+
+// spend takes a credit for a signal, and reposts the receives that the signal
+// gives back before the peer can hear of them.
+func (e *Engine) spend(data bool) grant {
+	e.signals++
+	g := e.credits.spend(data)
+	if g.receives > 0 && e.err == nil {
+		e.err = e.rq.post(g.receives)
+	}
+	return g
+}
+
+func (e *Engine) tapData(out bool, offsetA int, a []byte, offsetB int, b []byte) {
+	if e.terms.Tap == nil {
+		return
+	}
+	if len(a) > 0 {
+		e.terms.Tap.Data(out, offsetA, a)
+	}
+	if len(b) > 0 {
+		e.terms.Tap.Data(out, offsetB, b)
+	}
+}
+
+func (e *Engine) tapImmediate(out bool, s Signal) {
+	if e.terms.Tap != nil {
+		e.terms.Tap.Signal(out, binary.BigEndian.AppendUint32(nil, uint32(s)))
+	}
+}

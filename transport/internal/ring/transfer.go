@@ -1,0 +1,98 @@
+package ring
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// A Transfer is a list of Writes, Reads and atomics on the peer's memory outside
+// its ring. It shares the send queue with the stream.
+type Transfer struct {
+	// Requests are posted in order. The engine sets ID and Signaled.
+	Requests []verbs.SendRequest
+	// Notify sends Notice after them. It needs NoticeRoom.
+	Notify bool
+	Notice uint32
+
+	next        int // the first request that is not yet posted
+	outstanding int // completions to come
+	queued      bool
+}
+
+// Done reports whether all of a submitted transfer has completed.
+func (t *Transfer) Done() bool { return !t.queued && t.outstanding == 0 }
+
+type transfers struct {
+	waiting []*Transfer
+	flying  []flight
+}
+
+type flight struct {
+	id uint64
+	t  *Transfer
+}
+
+// Submit starts t, which the engine owns until it is done or the connection has
+// ended. A request that the queue pair refuses ends the connection, so the caller
+// checks them first.
+func (e *Engine) Submit(t *Transfer) {
+	t.next, t.outstanding, t.queued = 0, 0, true
+	if t.Notify {
+		e.notices.room--
+	}
+	e.transfers.waiting = append(e.transfers.waiting, t)
+	e.flush()
+}
+
+// Withdraw drops the part of t that is not yet posted.
+func (e *Engine) Withdraw(t *Transfer) {
+	if i := slices.Index(e.transfers.waiting, t); i >= 0 {
+		e.transfers.waiting = slices.Delete(e.transfers.waiting, i, i+1)
+		t.queued = false
+		if t.Notify {
+			e.notices.room++
+		}
+	}
+}
+
+func (e *Engine) addTransfers() {
+	ts := &e.transfers
+	for len(ts.waiting) > 0 {
+		t := ts.waiting[0]
+		for ; t.next < len(t.Requests); t.next++ {
+			if !e.sq.has(1) {
+				return
+			}
+			// All are signalled, so that wherever t is withdrawn, Done tells
+			// when its memory is free.
+			r := e.sq.slot()
+			id := r.ID
+			*r = t.Requests[t.next]
+			r.ID, r.Flags = id, r.Flags|verbs.Signaled
+			t.outstanding++
+			ts.flying = append(ts.flying, flight{id, t})
+		}
+		if t.Notify {
+			if !e.sq.has(1) || !e.credits.canSignal() {
+				return
+			}
+			var value [4]byte
+			binary.BigEndian.PutUint32(value[:], t.Notice)
+			e.addSend(controlSignal(KindNotice, e.spend(false)), value[:])
+		}
+		t.queued = false
+		ts.waiting = slices.Delete(ts.waiting, 0, 1)
+	}
+}
+
+func (ts *transfers) complete(id uint64) {
+	for i, f := range ts.flying {
+		if f.id == id {
+			f.t.outstanding--
+			ts.flying = slices.Delete(ts.flying, i, i+1)
+			return
+		}
+	}
+}

@@ -1,0 +1,6 @@
+//go:build !race
+
+package stream
+
+func raceRelease() {}
+func raceAcquire() {}

@@ -1,0 +1,101 @@
+package stream
+
+import (
+	"io"
+	"net"
+
+	"github.com/ringrpc/ringrpc/transport/internal/ring"
+)
+
+// Transfer runs t and waits for it. If cancel is closed first, it drops what is
+// not yet posted and returns ErrCanceled, and the device may go on using t's
+// memory until Settle returns. After any other result it has stopped.
+func (s *Stream) Transfer(t *ring.Transfer, cancel <-chan struct{}) error {
+	raceRelease()
+	s.mu.Lock()
+	err := s.transferLocked(t, cancel)
+	stopping := s.ending && !t.Done()
+	s.mu.Unlock()
+	if stopping {
+		<-s.released
+	}
+	raceAcquire()
+	return err
+}
+
+func (s *Stream) transferLocked(t *ring.Transfer, cancel <-chan struct{}) error {
+	if t.Notify {
+		if err := s.waitLocked(want{goal: toNotify}, cancel); err != nil {
+			return err
+		}
+	}
+	if err := s.overLocked(); err != nil {
+		return err
+	}
+	s.e.Submit(t)
+	s.sentLocked()
+	s.pollLocked() // shared memory has finished already
+	s.feedLaterLocked()
+	if err := s.waitLocked(want{goal: toTransfer, t: t}, cancel); err != nil {
+		s.e.Withdraw(t)
+		return err
+	}
+	if t.Done() {
+		return nil
+	}
+	return s.overLocked()
+}
+
+// Settle waits until the device has finished with a cancelled transfer, or until
+// cancel is closed, and reports which.
+func (s *Stream) Settle(t *ring.Transfer, cancel <-chan struct{}) bool {
+	s.mu.Lock()
+	err := s.waitLocked(want{goal: toTransfer, t: t}, cancel)
+	done := t.Done()
+	s.mu.Unlock()
+	if err == nil && !done {
+		<-s.released
+	}
+	return done || err == nil
+}
+
+// Fail ends the connection with cause, and returns when the device has let go of
+// all memory. Unlike after Abort, what is in the ring can still be read.
+func (s *Stream) Fail(cause error) {
+	s.mu.Lock()
+	s.failLocked(cause)
+	s.mu.Unlock()
+	<-s.released
+}
+
+// NextNotice waits for a notice from the peer.
+func (s *Stream) NextNotice(cancel <-chan struct{}) (uint32, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.waitLocked(want{goal: toBeNotified}, cancel); err != nil {
+		return 0, err
+	}
+	switch {
+	case s.closed:
+		return 0, net.ErrClosed
+	case s.e.HasNotice():
+		raceAcquire()
+		defer s.sentLocked()
+		return s.e.TakeNotice(), nil
+	case s.e.PeerClosed():
+		return 0, io.EOF
+	}
+	return 0, s.brokenLocked()
+}
+
+func (s *Stream) overLocked() error {
+	switch {
+	case s.closed:
+		return net.ErrClosed
+	case s.e.PeerClosed():
+		return errPeerClosed
+	case s.ending:
+		return s.brokenLocked()
+	}
+	return nil
+}
