@@ -1,0 +1,113 @@
+// Package iwarp is a verbs provider in pure Go: MPA, DDP and RDMAP over TCP, on
+// the standard wire format. It needs no device and no privilege, and talks to
+// itself and to other iWARP implementations, such as Linux's siw.
+//
+// It has the immediates and atomics of RFC 7306. MPA cannot negotiate those, and
+// a peer without them ends the connection on seeing one, so agree on them in
+// private data first.
+//
+// Most programs want package transport, with the network "iwarp" or "auto".
+package iwarp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"syscall"
+
+	"github.com/ringrpc/ringrpc/transport/internal/sealed"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// Config holds the choices that MPA leaves open. The zero value works.
+type Config struct {
+	// Revision is the MPA revision that Connect asks for, 1 or 2. The default
+	// is 2. Revision 1 does not negotiate the read depth, so both ends must set
+	// the same. The accepting side answers in the revision of the request.
+	Revision int
+	// PeerToPeer makes Connect ask for the peer-to-peer start of revision 2, in
+	// which the provider sends the first message itself, unseen, so that the
+	// accepting side may speak first. The accepting side always grants it.
+	PeerToPeer bool
+	// NoCRC does without CRCs, if the peer does not want them either. Only
+	// TCP's own checksum then guards the data.
+	NoCRC bool
+
+	// portable selects, for tests, the socket that other systems than Linux use.
+	portable bool
+}
+
+// New returns the provider with the default [Config].
+func New() verbs.Provider { return Config{}.Provider() }
+
+// Provider returns a provider with these settings. Its addresses are host:port.
+// Of [verbs.Options] it uses LocalAddr and, on Linux, TrafficClass.
+func (c Config) Provider() verbs.Provider { return &provider{cfg: c} }
+
+// Client takes over a connected socket and returns an endpoint that is ready
+// for CreateQueuePair and Connect, with the default [Config]. The caller must
+// not use conn again.
+func Client(conn *net.TCPConn) verbs.Endpoint { return newEndpoint(conn, Config{}) }
+
+// Server takes over an accepted socket, reads the MPA request, and returns an
+// endpoint that is ready for CreateQueuePair and Accept, or for Reject, with the
+// default [Config]. The caller must not use conn again.
+//
+// Only ctx limits the wait. The first byte that cannot be MPA ends it with an
+// error that matches [ErrNotMPA]. On any failure the socket is closed.
+func Server(ctx context.Context, conn *net.TCPConn) (verbs.Endpoint, error) {
+	e := newEndpoint(conn, Config{})
+	if err := e.readRequest(ctx); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+func (c Config) check() error {
+	switch {
+	case c.Revision < 0 || c.Revision > 2:
+		return invalid("configure iwarp", fmt.Sprintf("MPA has no revision %d", c.Revision), "set Config.Revision to 1 or 2")
+	case c.Revision == 1 && c.PeerToPeer:
+		return invalid("configure iwarp", "MPA revision 1 has no peer-to-peer start", "set Config.Revision to 2")
+	}
+	return nil
+}
+
+type provider struct {
+	sealed.Impl
+	cfg Config
+}
+
+func (p *provider) Resolve(ctx context.Context, address string, opts verbs.Options) (verbs.Endpoint, error) {
+	if err := p.cfg.check(); err != nil {
+		return nil, err
+	}
+	d := net.Dialer{Control: trafficClass(opts.TrafficClass)}
+	if opts.LocalAddr.IsValid() {
+		d.LocalAddr = net.TCPAddrFromAddrPort(opts.LocalAddr)
+	}
+	conn, err := d.DialContext(ctx, "tcp", address)
+	if err != nil {
+		const wsaeConnRefused = syscall.Errno(10061)
+		if runtime.GOOS == "windows" && errors.Is(err, wsaeConnRefused) {
+			err = fmt.Errorf("%w (%w)", err, syscall.ECONNREFUSED)
+		}
+		return nil, err
+	}
+	return newEndpoint(conn.(*net.TCPConn), p.cfg), nil
+}
+
+func (p *provider) Listen(ctx context.Context, address string, opts verbs.Options) (verbs.Listener, error) {
+	if err := p.cfg.check(); err != nil {
+		return nil, err
+	}
+	lc := net.ListenConfig{Control: trafficClass(opts.TrafficClass)}
+	lc.SetMultipathTCP(false)
+	l, err := lc.Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return newListener(l.(*net.TCPListener), p.cfg), nil
+}

@@ -1,0 +1,154 @@
+package iwarp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	wire "github.com/ringrpc/ringrpc/internal/iwarpwire"
+	"github.com/ringrpc/ringrpc/transport/internal/sealed"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+const (
+	opCreate = "create queue pair"
+
+	defaultDepth     = 128
+	defaultReadDepth = 16
+)
+
+// A queuePair is also its own completion queue. It has no goroutine and no lock:
+// its user's calls, one at a time, do all the work. Methods whose names end in
+// Locked need the domain's read lock.
+type queuePair struct {
+	sealed.Impl
+	cfg    verbs.QueueConfig
+	domain *domain
+	sock   socket
+	terms  terms
+	up     bool  // the handshake succeeded
+	err    error // why the connection ended
+
+	tx   sender
+	rx   receiver
+	done fifo[completion]
+	// The slots in use. They are freed by polling, so done is bounded too.
+	sendSlots, recvSlots int
+
+	watchingOut bool // the socket's last watch included room to write
+	nudger      nudger
+
+	// Shared with Ready, Wait and the nudger's timer.
+	pending atomic.Bool // Poll has completions or an error to hand out
+	wantOut atomic.Bool // there is something to write
+	drained atomic.Bool // the next Poll need not read
+	armed   atomic.Bool
+	woken   atomic.Bool // an arming was used up, and Wait has yet to return
+	closed  atomic.Bool
+}
+
+// A completion frees its own slot and those of the unsignalled sends before it.
+type completion struct {
+	verbs.Completion
+	sendSlots int // 0 for a receive
+}
+
+func newQueuePair(d *domain, cfg verbs.QueueConfig, portable bool) (*queuePair, error) {
+	cfg = verbs.QueueConfig{
+		SendDepth: cmp.Or(cfg.SendDepth, defaultDepth),
+		RecvDepth: cmp.Or(cfg.RecvDepth, defaultDepth),
+		SGEs:      cmp.Or(cfg.SGEs, 1),
+		Inline:    maxMessage,
+		ReadDepth: max(cmp.Or(cfg.ReadDepth, defaultReadDepth), 0),
+	}
+	for _, size := range []struct {
+		name         string
+		value, limit int
+	}{
+		{"SendDepth", cfg.SendDepth, maxQueueDepth},
+		{"RecvDepth", cfg.RecvDepth, maxQueueDepth},
+		{"SGEs", cfg.SGEs, maxSGEs},
+		{"ReadDepth", cfg.ReadDepth, maxReadDepth},
+	} {
+		if size.value < 0 || size.value > size.limit {
+			return nil, invalid(opCreate, fmt.Sprintf("%s is %d", size.name, size.value), fmt.Sprintf("keep it between 0 and %d", size.limit))
+		}
+	}
+	q := &queuePair{cfg: cfg, domain: d}
+	q.rx.ird = cfg.ReadDepth
+	if portable {
+		q.sock = newPortableSocket()
+	} else {
+		var err error
+		if q.sock, err = newSocket(); err != nil {
+			return nil, setupFailed(opCreate, err)
+		}
+	}
+	d.queuePairs.Add(1)
+	return q, nil
+}
+
+// start takes over conn, unless it fails.
+func (q *queuePair) start(conn *net.TCPConn, t terms) error {
+	if err := q.sock.attach(conn); err != nil {
+		return setupFailed(opConnect, err)
+	}
+	q.terms, q.up = t, true
+	q.cfg.ReadDepth = t.ord
+	q.rx.parser.CRC = t.crc
+	if t.initiator {
+		switch {
+		case t.rtr.Write:
+			q.postHidden(verbs.OpWrite)
+		case t.rtr.Read:
+			q.postHidden(verbs.OpRead)
+		case t.rtr.Send:
+			q.postHidden(verbs.OpSend)
+		}
+		q.domain.mu.RLock()
+		q.transmitLocked(1)
+		q.domain.mu.RUnlock()
+	}
+	if q.armed.Load() {
+		q.watch()
+	}
+	q.publish()
+	return nil
+}
+
+func (q *queuePair) Config() verbs.QueueConfig          { return q.cfg }
+func (q *queuePair) Completions() verbs.CompletionQueue { return q }
+func (q *queuePair) Window(verbs.Remote, int) []byte    { return nil }
+
+// fail ends the connection, and tells the peer why if err is a [*wire.Fault].
+// t holds what is known of the message at fault.
+func (q *queuePair) fail(err error, t wire.Terminate) {
+	if q.err != nil {
+		return
+	}
+	q.nudger.stop()
+	if f, ok := errors.AsType[*wire.Fault](err); ok {
+		t.Code, err = f.Code, refused(f)
+		q.tx.unsent.add(appendTerminate(nil, t, q.terms.crc))
+		q.writeUnsent()
+	}
+	q.err = err
+	if q.tx.unsent.len() == 0 {
+		q.sock.closeWrite()
+	}
+}
+
+func appendTerminate(b []byte, t wire.Terminate, crc bool) []byte {
+	return wire.AppendFPDU(b, wire.Header{Op: wire.OpTerminate, MSN: 1, Last: true}, t.Append(nil), crc)
+}
+
+func (q *queuePair) close() {
+	q.closed.Store(true)
+	q.nudger.stop()
+	q.sock.close(q.tx.unsent.bytes())
+	q.domain.queuePairs.Add(-1)
+	q.tx, q.rx, q.done = sender{}, receiver{}, fifo[completion]{}
+	q.err = &verbs.Error{Op: opConnection, Err: net.ErrClosed}
+}

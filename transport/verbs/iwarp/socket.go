@@ -1,0 +1,54 @@
+package iwarp
+
+import (
+	"errors"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// lingerTime is how long a closed socket keeps trying to deliver what it took.
+const lingerTime = 10 * time.Second
+
+// A socket is a TCP connection on which nothing blocks but wait. The methods
+// ready, wait and interrupt may be called beside the others, and before attach.
+type socket interface {
+	// attach takes over conn, unless it fails.
+	attach(conn *net.TCPConn) error
+
+	// read fills first, which may be empty, and then second with what has
+	// come. The end of the stream is io.EOF.
+	read(first, second []byte) (int, error)
+	// write takes as much as there is room for, which may be nothing.
+	write(parts [][]byte) (int, error)
+	// ready reports whether read, or write if out is set, would get anywhere.
+	ready(out bool) bool
+
+	// watch makes wait return true once, as soon as ready(out) holds. That may
+	// be at once. It replaces an earlier watch.
+	watch(out bool) error
+	// wait parks. It returns false after interrupt or close, or for no reason.
+	wait() bool
+	// interrupt ends the current wait, or else the next.
+	interrupt()
+
+	// closeWrite ends the outgoing stream after what write has taken.
+	closeWrite()
+	// close takes over last, and sends it after what write has taken. It goes on
+	// in the background, for up to lingerTime, if that is not done at once.
+	close(last []byte)
+}
+
+// setupFailed describes the system's refusal of a resource.
+func setupFailed(op string, err error) error {
+	e := &verbs.Error{Op: op, Err: err}
+	switch {
+	case errors.Is(err, syscall.EMFILE):
+		e.Remedy = "raise the limit on open files (ulimit -n): a connection takes two"
+	case errors.Is(err, syscall.ENOSPC):
+		e.Remedy = "raise the sysctl fs.epoll.max_user_watches"
+	}
+	return e
+}

@@ -1,0 +1,244 @@
+package iwarp
+
+import (
+	"cmp"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// An epollSocket keeps its descriptor out of Go's network poller, which is
+// edge-triggered and would wake a thread for every arrival, even while another
+// spins and takes the data. What the poller gets instead is an epoll instance
+// that holds only this socket, one shot at a time.
+//
+// None of the system calls can block, so they bypass the scheduler.
+type epollSocket struct {
+	fd       atomic.Int32 // -1 until attach
+	loopback bool
+	added    bool // to the epoll instance
+
+	epoll   *os.File
+	epollFD int
+	parked  syscall.RawConn
+	fired   func(uintptr) bool
+}
+
+func newSocket() (socket, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	// os.NewFile polls only what is non-blocking.
+	err = os.NewSyscallError("fcntl", unix.SetNonblock(fd, true))
+	s := &epollSocket{epoll: os.NewFile(uintptr(fd), "epoll"), epollFD: fd, fired: takeEvent}
+	s.fd.Store(-1)
+	if err == nil {
+		err = s.epoll.SetReadDeadline(never) // fails if the poller refused it
+	}
+	if err == nil {
+		s.parked, err = s.epoll.SyscallConn()
+	}
+	if err != nil {
+		_ = s.epoll.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *epollSocket) attach(conn *net.TCPConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var fd int
+	var dupErr error
+	err = raw.Control(func(old uintptr) { fd, dupErr = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
+	if err = cmp.Or(err, os.NewSyscallError("fcntl", dupErr)); err != nil {
+		return err
+	}
+	peer, ok := conn.RemoteAddr().(*net.TCPAddr)
+	s.loopback = ok && peer.IP.IsLoopback()
+	_ = conn.Close() // the duplicate keeps the connection open
+	s.fd.Store(int32(fd))
+	return nil
+}
+
+// raceOrder shows the race detector that a write comes before the read of its
+// bytes, as package syscall does for the calls that go through it.
+var raceOrder atomic.Uint32
+
+func (s *epollSocket) read(first, second []byte) (int, error) {
+	var n uintptr
+	var errno syscall.Errno
+	if fd := uintptr(s.fd.Load()); len(first) == 0 {
+		n, _, errno = unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&second[0])), uintptr(len(second)), unix.MSG_DONTWAIT, 0, 0)
+	} else {
+		iov := [...]unix.Iovec{iovec(first), iovec(second)}
+		n, errno = message(unix.SYS_RECVMSG, fd, iov[:])
+	}
+	if raceEnabled {
+		raceOrder.Load()
+	}
+	if errno == 0 && n == 0 {
+		return 0, io.EOF
+	}
+	return outcome("read", n, errno)
+}
+
+var iovecs = sync.Pool{New: func() any { return new([]unix.Iovec) }}
+
+func (s *epollSocket) write(parts [][]byte) (int, error) {
+	if raceEnabled {
+		raceOrder.Add(1)
+	}
+	fd := uintptr(s.fd.Load())
+	if len(parts) == 1 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&parts[0][0])), uintptr(len(parts[0])),
+			unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+		return outcome("write", n, errno)
+	}
+	iov := iovecs.Get().(*[]unix.Iovec)
+	for _, p := range parts {
+		*iov = append(*iov, iovec(p))
+	}
+	n, errno := message(unix.SYS_SENDMSG, fd, *iov)
+	clear(*iov)
+	*iov = (*iov)[:0]
+	iovecs.Put(iov)
+	return outcome("write", n, errno)
+}
+
+func iovec(p []byte) unix.Iovec {
+	v := unix.Iovec{Base: unsafe.SliceData(p)}
+	v.SetLen(len(p))
+	return v
+}
+
+// message calls sendmsg or recvmsg.
+func message(call, fd uintptr, iov []unix.Iovec) (uintptr, syscall.Errno) {
+	msg := unix.Msghdr{Iov: &iov[0]}
+	msg.SetIovlen(len(iov))
+	flags := uintptr(unix.MSG_DONTWAIT)
+	if call == unix.SYS_SENDMSG {
+		flags |= unix.MSG_NOSIGNAL
+	}
+	n, _, errno := unix.RawSyscall(call, fd, uintptr(unsafe.Pointer(&msg)), flags)
+	return n, errno
+}
+
+func outcome(call string, n uintptr, errno syscall.Errno) (int, error) {
+	switch errno {
+	case 0:
+		return int(n), nil
+	case unix.EAGAIN, unix.EINTR:
+		return 0, nil
+	}
+	return 0, os.NewSyscallError(call, errno)
+}
+
+// ready uses poll, which unlike a read does not take the socket's lock and so
+// does not get in the way of the arrival that it waits for.
+func (s *epollSocket) ready(out bool) bool {
+	p := unix.PollFd{Fd: s.fd.Load(), Events: unix.POLLIN}
+	if out {
+		p.Events |= unix.POLLOUT
+	}
+	var noWait unix.Timespec
+	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&p)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return errno == 0 && n > 0
+}
+
+func (s *epollSocket) watch(out bool) error {
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT}
+	if out {
+		event.Events |= unix.EPOLLOUT
+	}
+	op := unix.EPOLL_CTL_MOD
+	if !s.added {
+		op, s.added = unix.EPOLL_CTL_ADD, true
+	}
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(s.epollFD, op, int(s.fd.Load()), &event))
+}
+
+func takeEvent(epoll uintptr) bool {
+	var event unix.EpollEvent
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&event)), 1, 0, 0, 0)
+	return errno != 0 || n > 0 // a needless wake-up is better than a lost one
+}
+
+func (s *epollSocket) wait() bool {
+	if s.parked.Read(s.fired) == nil {
+		return true
+	}
+	_ = s.epoll.SetReadDeadline(never) // fails only after close
+	return false
+}
+
+func (s *epollSocket) interrupt() { _ = s.epoll.SetReadDeadline(longAgo) }
+
+func (s *epollSocket) closeWrite() { _ = unix.Shutdown(int(s.fd.Load()), unix.SHUT_WR) }
+
+func (s *epollSocket) close(last []byte) {
+	_ = s.epoll.Close()
+	if s.fd.Load() >= 0 {
+		s.linger(last, time.Now().Add(lingerTime), time.Millisecond)
+	}
+}
+
+// linger closes the descriptor once the peer has everything. Closing sooner
+// would turn the peer's next byte into a reset, which drops what is unsent.
+func (s *epollSocket) linger(last []byte, deadline time.Time, pause time.Duration) {
+	alive := s.discardInput()
+	if alive && len(last) > 0 {
+		n, err := s.write([][]byte{last})
+		last, alive = last[n:], err == nil
+	}
+	if alive && (len(last) > 0 || s.undelivered()) && time.Now().Before(deadline) {
+		time.AfterFunc(pause, func() { s.linger(last, deadline, min(2*pause, 50*time.Millisecond)) })
+		return
+	}
+	_ = unix.Close(int(s.fd.Swap(-1)))
+}
+
+// discardInput reports whether the peer is still there.
+func (s *epollSocket) discardInput() bool {
+	// With MSG_TRUNC, TCP drops the bytes and needs no buffer.
+	const all = 1 << 30
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd.Load()), 0, all, unix.MSG_DONTWAIT|unix.MSG_TRUNC, 0, 0)
+	return errno == unix.EAGAIN || errno == 0 && n > 0
+}
+
+func (s *epollSocket) undelivered() bool {
+	unacknowledged := uint(unix.SIOCOUTQ)
+	if s.loopback {
+		unacknowledged = unix.SIOCOUTQNSD // what is sent has arrived, though its ACK be delayed
+	}
+	n, err := unix.IoctlGetInt(int(s.fd.Load()), unacknowledged)
+	return err == nil && n != 0
+}
+
+// trafficClass returns a control function that sets the class, or nil.
+func trafficClass(class *uint8) func(network, address string, c syscall.RawConn) error {
+	if class == nil {
+		return nil
+	}
+	return func(network, _ string, c syscall.RawConn) error {
+		var err error
+		controlErr := c.Control(func(fd uintptr) {
+			// An IPv6 socket may carry IPv4 too.
+			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_TOS, int(*class))
+			if network == "tcp6" {
+				err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int(*class))
+			}
+		})
+		return cmp.Or(controlErr, os.NewSyscallError("setsockopt", err))
+	}
+}
