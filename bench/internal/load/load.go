@@ -1,0 +1,237 @@
+// Package load drives operations and times them. Every system under test goes
+// through the same loop, clock and payload checks.
+package load
+
+import (
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ringrpc/ringrpc/bench/internal/payload"
+)
+
+// A Kind is the pattern of an operation.
+type Kind uint8
+
+// The kinds of operation.
+const (
+	// Echo returns the request.
+	Echo Kind = iota
+	// OneWay returns nothing, and waits for the receiver only if the
+	// request's stamp asks for that. Single operations are not timed.
+	OneWay
+	// Checked returns nothing when it is complete, and checks its own data.
+	Checked
+)
+
+// A Caller is one goroutine's way to the server.
+type Caller struct {
+	// Do performs one operation. The reply is valid until the next.
+	Do func(request []byte) (reply []byte, err error)
+	// Request, if not nil, is the memory in which requests must be made.
+	Request []byte
+}
+
+// A Load is a set of callers, which can be run any number of times.
+type Load struct {
+	kind    Kind
+	callers []*caller
+	gap     int // mean number of operations between two that are timed
+}
+
+type caller struct {
+	Caller
+	stamp   payload.Stamp
+	ops     int64
+	timings []time.Duration // not yet in the histogram
+
+	_ [64]byte // callers on different cores share no cache line
+}
+
+// timingsPerSecond caps the share of a run that goes on reading the clock.
+const timingsPerSecond = 100_000
+
+// New returns a load whose requests have the given size.
+func New(kind Kind, size int, callers []Caller) *Load {
+	l := &Load{kind: kind}
+	for i, c := range callers {
+		if c.Request == nil {
+			c.Request = make([]byte, size)
+		}
+		payload.Fill(c.Request)
+		l.callers = append(l.callers, &caller{Caller: c, stamp: payload.First(i), timings: make([]time.Duration, 0, 128)})
+	}
+	return l
+}
+
+// A Result is what one run did.
+type Result struct {
+	Ops     int64
+	Elapsed time.Duration
+	Latency Histogram
+}
+
+// A run is the state that callers share.
+type run struct {
+	*Load
+	start, end time.Duration
+	clockCost  time.Duration
+	over       atomic.Bool
+
+	_ [64]byte
+
+	mu     sync.Mutex
+	result Result
+
+	pace sync.Mutex // held by the one caller that is waiting for its time
+	sent int64
+}
+
+// Run keeps the callers busy for d, and each for at least one operation. With
+// a rate of 0 each starts an operation when its last has ended. Otherwise they
+// start that many a second between them, and latency counts from when each was
+// due. The first run serves as the warm-up: it sets how often later ones look
+// at the clock.
+func (l *Load) Run(d time.Duration, rate float64) (*Result, error) {
+	r := &run{Load: l, clockCost: clockCost()}
+	r.start = now()
+	r.end = r.start + d
+	var group errgroup.Group
+	for _, c := range l.callers {
+		c.ops = 0
+		group.Go(func() error {
+			if err := r.drive(c, rate); err != nil {
+				r.over.Store(true)
+				return err
+			}
+			return nil
+		})
+	}
+	if len(l.callers) == 0 {
+		time.Sleep(d)
+	}
+	err := group.Wait()
+	r.result.Elapsed = now() - r.start
+	for _, c := range l.callers {
+		r.flush(c)
+		r.result.Ops += c.ops
+	}
+	l.gap = int(float64(r.result.Ops) / max(r.result.Elapsed, time.Microsecond).Seconds() / timingsPerSecond)
+	return &r.result, err
+}
+
+func (r *run) drive(c *caller, rate float64) (err error) {
+	if rate > 0 {
+		err = r.paced(c, rate)
+	} else {
+		err = r.flatOut(c)
+	}
+	if err != nil || r.kind != OneWay {
+		return err
+	}
+	// The run is not over until the receiver has everything.
+	c.stamp.WithAck().Put(c.Request)
+	_, err = c.Do(c.Request)
+	c.stamp++
+	c.ops++
+	return err
+}
+
+func (r *run) flatOut(c *caller) error {
+	// The gaps are random, so that they cannot keep step with a ring's cycle.
+	for untimed := 0; ; untimed-- {
+		c.stamp.Put(c.Request)
+		var start, end time.Duration
+		if untimed == 0 {
+			start = now()
+		}
+		reply, err := r.do(c)
+		if untimed == 0 {
+			end = now()
+		}
+		if err == nil {
+			err = r.finish(c, reply)
+		}
+		if err != nil {
+			return err
+		}
+		if untimed == 0 {
+			r.record(c, end-start-r.clockCost)
+			untimed = 1 + rand.IntN(2*r.gap+1)
+			if end >= r.end {
+				r.over.Store(true)
+			}
+		}
+		if r.over.Load() {
+			return nil
+		}
+	}
+}
+
+func (r *run) paced(c *caller, rate float64) error {
+	for !r.over.Load() {
+		r.pace.Lock()
+		due := r.start + time.Duration(float64(r.sent)/rate*float64(time.Second))
+		r.sent++
+		waitUntil(min(due, r.end))
+		r.pace.Unlock()
+		if due >= r.end {
+			break
+		}
+		c.stamp.Put(c.Request)
+		reply, err := r.do(c)
+		end := now()
+		if err == nil {
+			err = r.finish(c, reply)
+		}
+		if err != nil {
+			return err
+		}
+		r.record(c, end-due-r.clockCost)
+		if end >= r.end {
+			break
+		}
+	}
+	return nil
+}
+
+// do is the part of an operation that is timed. It includes a look at both
+// ends of the reply, so that a reply left in the peer's cache is paid for.
+func (r *run) do(c *caller) ([]byte, error) {
+	reply, err := c.Do(c.Request)
+	if err == nil && r.kind == Echo && !c.stamp.On(reply, len(c.Request)) {
+		err = c.stamp.Mismatch(reply, len(c.Request))
+	}
+	return reply, err
+}
+
+// finish is the part that is not.
+func (r *run) finish(c *caller, reply []byte) (err error) {
+	if r.kind == Echo {
+		err = c.stamp.CheckBody(reply, c.Request)
+	}
+	c.stamp++
+	c.ops++
+	return err
+}
+
+func (r *run) record(c *caller, d time.Duration) {
+	if r.kind == OneWay {
+		return
+	}
+	if c.timings = append(c.timings, d); len(c.timings) == cap(c.timings) {
+		r.flush(c)
+	}
+}
+
+func (r *run) flush(c *caller) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, d := range c.timings {
+		r.result.Latency.Add(d)
+	}
+	c.timings = c.timings[:0]
+}

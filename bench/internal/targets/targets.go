@@ -1,0 +1,149 @@
+// Package targets holds ringrpc's speed targets and judges results by them.
+package targets
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/ringrpc/ringrpc/bench/internal/measure"
+	"github.com/ringrpc/ringrpc/bench/internal/report"
+	"github.com/ringrpc/ringrpc/bench/internal/workload"
+)
+
+// A Target bounds a median, or the ratio of two.
+type Target struct {
+	Name     string
+	what     string
+	of, over term // over is zero unless the figure is a ratio
+	relation relation
+	bound    float64
+}
+
+// A term is one metric of one case.
+type term struct {
+	of     workload.Case
+	metric measure.Metric
+}
+
+type relation string
+
+const (
+	atMost  relation = "≤"
+	atLeast relation = "≥"
+	under   relation = "<"
+)
+
+func (r relation) holds(figure, bound float64) bool {
+	switch r {
+	case atMost:
+		return figure <= bound
+	case atLeast:
+		return figure >= bound
+	}
+	return figure < bound
+}
+
+func (t Target) terms() []term {
+	if t.over == (term{}) {
+		return []term{t.of}
+	}
+	return []term{t.of, t.over}
+}
+
+// Cases returns what must be measured to judge t.
+func (t Target) Cases() []workload.Case {
+	var cases []workload.Case
+	for _, term := range t.terms() {
+		cases = append(cases, term.of)
+	}
+	return cases
+}
+
+// The outcomes of a target.
+const (
+	Met        = "met"
+	Missed     = "MISSED"
+	Unmeasured = "not measured"
+)
+
+// A Verdict is how a target came out.
+type Verdict struct {
+	Name    string  `json:"name"`
+	What    string  `json:"what"`
+	Target  string  `json:"target"`
+	Outcome string  `json:"outcome"`
+	Figure  float64 `json:"figure"`
+	// From gives the medians behind the figure, or why there is none.
+	From string `json:"from"`
+}
+
+// Judge works out t's figure from results.
+func (t Target) Judge(results []*measure.Result) Verdict {
+	v := Verdict{Name: t.Name, What: t.what, Target: fmt.Sprint(t.relation, " ", t.bound), Outcome: Unmeasured}
+	var figure float64
+	for i, term := range t.terms() {
+		value, err := term.value(results)
+		switch {
+		case err != nil:
+			v.From = err.Error()
+			return v
+		case i == 0:
+			figure, v.From = value, report.Format(term.metric, value)
+		case value == 0:
+			v.From += " ÷ 0"
+			return v
+		default:
+			figure /= value
+			v.From += " ÷ " + report.Format(term.metric, value)
+		}
+	}
+	v.Figure, v.Outcome = figure, Missed
+	if t.relation.holds(figure, t.bound) {
+		v.Outcome = Met
+	}
+	return v
+}
+
+func (t term) value(results []*measure.Result) (float64, error) {
+	for _, r := range results {
+		if r.Case != t.of {
+			continue
+		}
+		if r.Failed != "" {
+			return 0, fmt.Errorf("%s failed", t.of.System)
+		}
+		if value, ok := r.Median[t.metric]; ok {
+			return value, nil
+		}
+		return 0, fmt.Errorf("%s: %s", t.of.System, cmp.Or(r.Skipped, "no "+string(t.metric)))
+	}
+	return 0, fmt.Errorf("%s was not run", t.of.System)
+}
+
+// Table writes the verdicts and a count of their outcomes.
+func Table(w io.Writer, verdicts []Verdict) error {
+	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(out, "\nname\twhat\tfigure\ttarget\toutcome\tfrom")
+	count := map[string]int{}
+	for _, v := range verdicts {
+		figure := report.Number(v.Figure)
+		if v.Outcome == Unmeasured {
+			figure = "-"
+		}
+		fmt.Fprintf(out, "%s\t%s\t%s\t%s\t%s\t%s\n", v.Name, v.What, figure, v.Target, v.Outcome, v.From)
+		count[v.Outcome]++
+	}
+	fmt.Fprintf(out, "\n%d met, %d missed, %d not measured\n", count[Met], count[Missed], count[Unmeasured])
+	return out.Flush()
+}
+
+// List writes the targets without figures.
+func List(w io.Writer, targets []Target) error {
+	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, t := range targets {
+		fmt.Fprintf(out, "%s\t%s\t%s %v\n", t.Name, t.what, t.relation, t.bound)
+	}
+	return out.Flush()
+}

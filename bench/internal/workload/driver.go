@@ -1,0 +1,138 @@
+package workload
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/ringrpc/ringrpc/bench/internal/load"
+)
+
+// The kinds of work.
+const (
+	Call       = "call"
+	Struct     = "struct"
+	PingPong   = "pingpong"
+	Stream     = "stream"
+	Bulk       = "bulk"
+	VerbsSend  = "verbs-send"
+	VerbsWrite = "verbs-write"
+	VerbsRead  = "verbs-read"
+)
+
+// A driver is one implementation of one kind of work.
+type driver struct {
+	work     string
+	name     string
+	networks []string
+	kind     load.Kind
+	shared   bool // callers can share a connection
+	lone     bool // there can be only one caller
+
+	// listen starts serving in the background and returns the address.
+	listen func(e *End) (string, error)
+	// dial makes one connection.
+	dial func(e *End, address string) (newCaller, error)
+	// tool, if set, is an outside program that takes the place of both.
+	tool *tool
+}
+
+// newCaller returns another caller on a connection.
+type newCaller func() load.Caller
+
+var (
+	ours    = []string{"shm", "iwarp", "rdma", "auto"}
+	tcp     = []string{"tcp"}
+	sockets = []string{"tcp", "unix"}
+)
+
+// drivers lists everything that can be measured, in the order of the tables.
+var drivers = []driver{
+	//OURS
+	{work: Call, name: "grpc", networks: tcp, shared: true, listen: listenGRPC, dial: dialGRPC},
+	{work: Call, name: "drpc", networks: tcp, listen: listenDRPC, dial: dialDRPC},
+	{work: Call, name: "netrpc", networks: tcp, shared: true, listen: listenNetRPC, dial: dialNetRPC},
+	{work: Call, name: "bare", networks: sockets, listen: socket.listenEcho, dial: socket.dialEcho},
+	{work: Call, name: "bare", networks: []string{"shm"}, lone: true, listen: listenLimit, dial: dialLimit},
+
+	{work: Struct, name: "grpc", networks: tcp, shared: true, listen: listenGRPC, dial: dialGRPC},
+
+	{work: PingPong, name: "bare", networks: sockets, listen: socket.listenEcho, dial: socket.dialEcho},
+	{work: PingPong, name: "bare", networks: []string{"shm"}, lone: true, listen: listenLimit, dial: dialLimit},
+	{work: PingPong, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxLatency},
+	{work: PingPong, name: "rstream", networks: []string{"rdma"}, lone: true, tool: &rstreamLatency},
+
+	{work: Stream, name: "bare", networks: sockets, kind: load.OneWay, listen: socket.listenSink, dial: socket.dialSink},
+	{work: Stream, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxBandwidth},
+	{work: Stream, name: "rstream", networks: []string{"rdma"}, lone: true, tool: &rstreamBandwidth},
+
+	{work: VerbsSend, name: "perftest", networks: []string{"rdma"}, lone: true, tool: &sendLatency},
+	{work: VerbsWrite, name: "perftest", networks: []string{"rdma"}, lone: true, tool: &writeBandwidth},
+	{work: VerbsRead, name: "perftest", networks: []string{"rdma"}, lone: true, tool: &readLatency},
+}
+
+func find(c Case) *driver {
+	name, network, _ := strings.Cut(c.System, "/")
+	for i := range drivers {
+		if d := &drivers[i]; d.work == c.Work && d.name == name && slices.Contains(d.networks, network) {
+			return d
+		}
+	}
+	return nil
+}
+
+// Works lists the kinds of work.
+func Works() []string {
+	var works []string
+	for _, d := range drivers {
+		if !slices.Contains(works, d.work) {
+			works = append(works, d.work)
+		}
+	}
+	return works
+}
+
+// Systems lists what can do a kind of work, each as "name/network".
+func Systems(work string) []string {
+	var systems []string
+	for _, d := range drivers {
+		for _, network := range d.networks {
+			if d.work == work {
+				systems = append(systems, d.name+"/"+network)
+			}
+		}
+	}
+	return systems
+}
+
+// Available reports why this machine cannot run c, if it cannot.
+func Available(c Case) error {
+	d := find(c)
+	switch {
+	case d == nil:
+		return fmt.Errorf("%q does not do %q", c.System, c.Work)
+	case d.lone && (c.Callers != 1 || c.Clients != 1 || c.Idle > 0):
+		return errors.New("it has only one caller and one connection")
+	case runtime.GOOS != "linux" && (c.Network() == "shm" || c.Network() == "rdma" || c.CPUs > 0):
+		return errors.New("it needs Linux")
+	case c.CPUs > runtime.NumCPU():
+		return fmt.Errorf("it needs %d CPUs", c.CPUs)
+	case d.tool == nil:
+		return nil
+	case c.Rate > 0 || c.Probe:
+		return errors.New("it makes its own load")
+	}
+	if _, err := exec.LookPath(d.tool.program); err != nil {
+		return fmt.Errorf("%s is not installed (Debian has it in %s)", d.tool.program, d.tool.debian)
+	}
+	return nil
+}
+
+// IsTool reports whether an outside program runs c.
+func IsTool(c Case) bool {
+	d := find(c)
+	return d != nil && d.tool != nil
+}

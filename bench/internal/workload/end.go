@@ -1,0 +1,204 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ringrpc/ringrpc/bench/internal/load"
+	"github.com/ringrpc/ringrpc/bench/internal/payload"
+)
+
+// An End is one process's part in a case: its server, or one of its clients.
+// It is the only thing that the process does, so connections and goroutines
+// last until the process exits.
+type End struct {
+	Case
+	driver *driver
+	host   string
+	count  int // of operations, for a tool
+
+	// Of a client.
+	addresses Addresses
+	load      *load.Load
+	probe     load.Caller
+
+	mu       sync.Mutex
+	err      error
+	cleanups []func()
+	counters []func() uint64
+	via      string
+}
+
+// Addresses say where a server is.
+type Addresses struct{ Work, Probe string }
+
+// NewEnd returns an end of c whose server is at host. An outside program does
+// count operations, whatever the time they take.
+func NewEnd(c Case, host string, count int) (*End, error) {
+	if err := errors.Join(c.Validate(), Available(c)); err != nil {
+		return nil, err
+	}
+	return &End{Case: c, driver: find(c), host: host, count: count}, nil
+}
+
+// Listen makes e the server.
+func (e *End) Listen() (a Addresses, err error) {
+	if e.driver.tool != nil {
+		a.Work, err = e.driver.tool.listen(e)
+		return a, err
+	}
+	if a.Work, err = e.driver.listen(e); err == nil && e.Probe {
+		a.Probe, err = socket.listenEcho(e.probeEnd())
+	}
+	return a, err
+}
+
+// Dial makes e a client.
+func (e *End) Dial(a Addresses) error {
+	e.addresses = a
+	if e.driver.tool != nil {
+		return nil
+	}
+	conns := make([]newCaller, e.Idle+e.Conns)
+	for i := range conns {
+		var err error
+		if conns[i], err = e.driver.dial(e, a.Work); err != nil {
+			return fmt.Errorf("connection %d: %w", i+1, err)
+		}
+	}
+	e.onClose(func() { clear(conns) }) // keeps the idle ones from the collector
+	callers := make([]load.Caller, e.Callers)
+	for i := range callers {
+		callers[i] = conns[e.Idle+i%e.Conns]()
+	}
+	e.load = load.New(e.driver.kind, e.Size, callers)
+	if e.Probe {
+		conn, err := socket.dialEcho(e.probeEnd(), a.Probe)
+		if err != nil {
+			return err
+		}
+		e.probe = conn()
+	}
+	return nil
+}
+
+// A Result is what a client did in one run.
+type Result struct {
+	load.Result
+	Probe load.Histogram
+	// Median stands in for Latency, which an outside program does not give.
+	Median time.Duration
+}
+
+// Run puts the client's load on the server for d.
+func (e *End) Run(d time.Duration) (*Result, error) {
+	if e.driver.tool != nil {
+		return e.driver.tool.run(e)
+	}
+	result := new(Result)
+	ctx, stop := context.WithCancel(context.Background())
+	var probing sync.WaitGroup
+	if e.Probe {
+		probing.Go(func() { e.fail(e.runProbe(ctx, &result.Probe)) })
+	}
+	r, err := e.load.Run(d, float64(e.Rate)/float64(e.Clients))
+	stop()
+	probing.Wait()
+	result.Result = *r
+	return result, err
+}
+
+const (
+	probeSize  = 64
+	probePause = 200 * time.Microsecond
+)
+
+func (e *End) probeEnd() *End {
+	return &End{Case: Case{System: "bare/tcp", Size: probeSize}, host: e.host}
+}
+
+func (e *End) runProbe(ctx context.Context, latency *load.Histogram) error {
+	request := payload.New(probeSize)
+	for stamp := payload.First(0); ; stamp++ {
+		stamp.Put(request)
+		start := time.Now()
+		reply, err := e.probe.Do(request)
+		latency.Add(time.Since(start))
+		if err == nil && !stamp.On(reply, probeSize) {
+			err = stamp.Mismatch(reply, probeSize)
+		}
+		if err != nil || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(probePause)
+	}
+}
+
+// Status is what an end knows beyond its results.
+type Status struct {
+	// Posts counts the batches of work requests that ringrpc's connections
+	// have posted, if HasPosts is set.
+	Posts    uint64
+	HasPosts bool
+	// Via is the network that ringrpc chose.
+	Via string
+}
+
+// Status also returns the first failure in the background.
+func (e *End) Status() (Status, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := Status{HasPosts: len(e.counters) > 0, Via: e.via}
+	for _, count := range e.counters {
+		s.Posts += count()
+	}
+	return s, e.err
+}
+
+// Close removes what would outlive the process: files and child processes.
+func (e *End) Close() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, cleanup := range slices.Backward(e.cleanups) {
+		cleanup()
+	}
+	e.cleanups = nil
+}
+
+func (e *End) onClose(cleanup func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.cleanups = append(e.cleanups, cleanup)
+}
+
+// fail keeps err for Status, unless it is nil or not the first.
+func (e *End) fail(err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.err == nil {
+		e.err = err
+	}
+}
+
+// anyPort is the address on which a server listens.
+func (e *End) anyPort() string { return net.JoinHostPort(e.host, "0") }
+
+// accept hands each connection of l to serve, in a goroutine of its own.
+func (e *End) accept(l net.Listener, serve func(net.Conn) error) {
+	for {
+		conn, err := l.Accept()
+		if err != nil {
+			e.fail(err)
+			return
+		}
+		go func() {
+			e.fail(serve(conn))
+			conn.Close()
+		}()
+	}
+}

@@ -1,0 +1,73 @@
+package workload
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	pb "google.golang.org/grpc/interop/grpc_testing"
+
+	"github.com/ringrpc/ringrpc/bench/internal/load"
+)
+
+// gRPC runs the generated code of its own benchmark service. As its guide to
+// performance advises, calls reuse one channel and stub; flow-control windows
+// are left to size themselves.
+
+const (
+	// maxMessage lifts the peers' limits, which are below MaxSize.
+	maxMessage = 2 * MaxSize
+	// callTimeout is the deadline of a Struct call. It is never reached.
+	callTimeout = time.Minute
+)
+
+type grpcService struct {
+	pb.UnimplementedBenchmarkServiceServer
+}
+
+func (grpcService) UnaryCall(_ context.Context, request *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+	return &pb.SimpleResponse{Payload: request.GetPayload()}, nil
+}
+
+func listenGRPC(e *End) (string, error) {
+	l, err := listenSocket(e)
+	if err != nil {
+		return "", err
+	}
+	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxMessage))
+	pb.RegisterBenchmarkServiceServer(server, grpcService{})
+	go func() { e.fail(server.Serve(l)) }()
+	return l.Addr().String(), nil
+}
+
+func dialGRPC(e *End, address string) (newCaller, error) {
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithNoProxy(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
+	if err != nil {
+		return nil, err
+	}
+	return grpcCallers(e, conn)
+}
+
+func grpcCallers(e *End, conn grpc.ClientConnInterface) (newCaller, error) {
+	stub := pb.NewBenchmarkServiceClient(conn)
+	// A channel connects on its first call, and an idle one makes no other.
+	_, err := stub.UnaryCall(context.Background(), new(pb.SimpleRequest))
+	deadline := e.Work == Struct
+	return func() load.Caller {
+		message := &pb.SimpleRequest{Payload: new(pb.Payload)}
+		return load.Caller{Do: func(request []byte) ([]byte, error) {
+			ctx := context.Background()
+			if deadline {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, callTimeout)
+				defer cancel()
+			}
+			message.Payload.Body = request
+			reply, err := stub.UnaryCall(ctx, message)
+			return reply.GetPayload().GetBody(), err
+		}}
+	}, err
+}
