@@ -1,0 +1,206 @@
+package shm
+
+import (
+	"container/list"
+	"math/rand/v2"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/ringrpc/ringrpc/buffers"
+	"github.com/ringrpc/ringrpc/transport/internal/sealed"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+const (
+	maxQueueDepth = 16384
+	maxSGEs       = 32
+	maxMessage    = 1 << 30
+
+	remoteAccess = verbs.RemoteWrite | verbs.RemoteRead | verbs.RemoteAtomic
+)
+
+type device struct{ sealed.Impl }
+
+func (device) Name() string { return "shm" }
+
+func (device) Abilities() verbs.Abilities {
+	return verbs.Abilities{
+		Immediates:    true,
+		Atomics:       true,
+		Acknowledged:  true,
+		CheapArm:      true,
+		MaxQueueDepth: maxQueueDepth,
+		MaxSGEs:       maxSGEs,
+		MaxReadSGEs:   maxSGEs,
+		MaxReadDepth:  slotCount,
+		MaxMessage:    maxMessage,
+	}
+}
+
+func (device) Alloc(size int) (*buffers.Memory, error) {
+	if size <= 0 {
+		return nil, invalid("allocate shared memory", "the size is %d", size)
+	}
+	mem, err := buffers.AllocShared(size)
+	if err != nil {
+		return nil, systemError("allocate shared memory", err)
+	}
+	return mem, nil
+}
+
+func (device) NewDomain() (verbs.Domain, error) {
+	return &domain{regions: map[uint32]*region{}}, nil
+}
+
+type domain struct {
+	sealed.Impl
+
+	mu       sync.Mutex // taken after a grants' mutex, never before
+	regions  map[uint32]*region
+	mappable list.List // of *region, newest first
+	closed   bool
+}
+
+func (d *domain) Register(mem *buffers.Memory, access verbs.Access) (verbs.Region, error) {
+	const op = "register memory"
+	if mem == nil || mem.Len() == 0 {
+		return nil, invalid(op, "there is no memory")
+	}
+	if access&^(remoteAccess|verbs.LocalWrite) != 0 {
+		return nil, invalid(op, "the rights %#x are unknown", access)
+	}
+	r := &region{domain: d, fd: -1, users: map[*grants]struct{}{}}
+	r.bytes, r.access = mem.Bytes(), access
+	r.addr = uint64(uintptr(unsafe.Pointer(&r.bytes[0])))
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return nil, invalid(op, "the domain is closed")
+	}
+	for r.key == 0 || d.regions[r.key] != nil {
+		r.key = rand.Uint32()
+	}
+	d.regions[r.key] = r
+	if fd, ok := mem.Fd(); ok && access&remoteAccess != 0 {
+		r.fd, r.listed = fd, d.mappable.PushFront(r)
+	}
+	return r, nil
+}
+
+func (d *domain) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.regions) > 0 {
+		return invalid("close domain", "%d of its regions are still open", len(d.regions))
+	}
+	d.closed = true
+	return nil
+}
+
+// newest returns the keys of the n latest regions that a peer can map.
+func (d *domain) newest(n int) (keys []uint32) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for e := d.mappable.Front(); e != nil && len(keys) < n; e = e.Next() {
+		keys = append(keys, e.Value.(*region).key)
+	}
+	return keys
+}
+
+// use returns the region with the given key, if any. Closing it will call
+// g.revoke, unless leave comes first.
+func (d *domain) use(key uint32, g *grants) *region {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	r := d.regions[key]
+	if r != nil {
+		r.users[g] = struct{}{}
+	}
+	return r
+}
+
+func (d *domain) leave(r *region, g *grants) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(r.users, g)
+}
+
+// An extent is a region as either end sees it.
+type extent struct {
+	bytes  []byte
+	addr   uint64 // of bytes in the owner's process
+	key    uint32
+	access verbs.Access
+}
+
+// span returns the n bytes at addr, or nil if they are out of bounds or the right
+// is missing.
+func (e *extent) span(addr, n uint64, right verbs.Access) []byte {
+	offset, size := addr-e.addr, uint64(len(e.bytes))
+	if offset > size || n > size-offset || e.access&right == 0 {
+		return nil
+	}
+	return e.bytes[offset : offset+n : offset+n]
+}
+
+type region struct {
+	sealed.Impl
+	extent
+	domain *domain
+	fd     int // the Memory's, or -1 if the peer cannot map the region
+	once   sync.Once
+
+	// The domain's mutex protects these.
+	users  map[*grants]struct{}
+	listed *list.Element
+}
+
+func (r *region) LocalKey() uint32     { return r.key }
+func (r *region) Remote() verbs.Remote { return verbs.Remote{Addr: r.addr, Key: r.key} }
+
+func (r *region) Close() (err error) {
+	r.once.Do(func() {
+		d := r.domain
+		d.mu.Lock()
+		delete(d.regions, r.key)
+		if r.listed != nil {
+			d.mappable.Remove(r.listed)
+		}
+		users := r.users
+		r.users = nil
+		d.mu.Unlock()
+
+		for g := range users {
+			g.revoke(r.key)
+		}
+		deadline := time.Now().Add(settleTime)
+		for g := range users {
+			if !settle(deadline, func() bool { return g.inUse(r.key) }) {
+				err = &verbs.Error{
+					Op:     "close region",
+					Cause:  "the key is revoked, but a peer has stopped in the middle of an access",
+					Remedy: "free the memory instead of reusing it",
+					Err:    verbs.ErrUnreachable,
+				}
+			}
+		}
+	})
+	return err
+}
+
+// settleTime is how long closing waits for a peer to finish a copy that it began
+// before its key was revoked.
+const settleTime = 100 * time.Millisecond
+
+// settle waits for busy to report false, and reports whether it did in time.
+func settle(deadline time.Time, busy func() bool) bool {
+	for busy() {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(50 * time.Microsecond)
+	}
+	return true
+}

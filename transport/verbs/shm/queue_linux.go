@@ -1,0 +1,221 @@
+package shm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringrpc/ringrpc/transport/internal/sealed"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// A queuePair is also its own completion queue.
+type queuePair struct {
+	sealed.Impl
+	doorbell
+
+	// Ready reads these beside other calls.
+	noticed   atomic.Uint32 // side.notices when last attended to
+	completed atomic.Bool   // finished is not empty
+
+	up       bool
+	armed    bool
+	reported bool // Poll has returned err
+	err      error
+	cfg      verbs.QueueConfig
+
+	sender
+	receiver
+	grants grants
+
+	// The values of words in the control block when they were last acted on.
+	offers, revocations, ringsRead uint32
+
+	// started is closed when the handshake is done with the socket.
+	started chan struct{}
+}
+
+func newQueuePair(s *socket, dialler bool, d *domain, cfg verbs.QueueConfig) *queuePair {
+	q := &queuePair{cfg: cfg, started: make(chan struct{})}
+	sides := controlAt(s.control)
+	q.me, q.peer, q.socket = &sides[0], &sides[1], s
+	if !dialler {
+		q.me, q.peer = q.peer, q.me
+	}
+	q.rungFunc = q.rung
+	q.grants = grants{domain: d, bell: &q.doorbell, byKey: map[uint32]*grant{}}
+	q.reserveReceives()
+	return q
+}
+
+// grantConfig fills in the defaults and checks the limits.
+func grantConfig(op string, cfg verbs.QueueConfig) (verbs.QueueConfig, error) {
+	granted := verbs.QueueConfig{
+		SendDepth: cmp.Or(cfg.SendDepth, 128),
+		RecvDepth: cmp.Or(cfg.RecvDepth, 128),
+		SGEs:      cmp.Or(cfg.SGEs, 1),
+		Inline:    maxMessage,
+		ReadDepth: min(max(cmp.Or(cfg.ReadDepth, 16), 0), slotCount),
+	}
+	if min(granted.SendDepth, granted.RecvDepth) < 0 || max(granted.SendDepth, granted.RecvDepth) > maxQueueDepth {
+		return cfg, invalid(op, "the depths %d and %d must be between 1 and %d", granted.SendDepth, granted.RecvDepth, maxQueueDepth)
+	}
+	if granted.SGEs < 0 || granted.SGEs > maxSGEs {
+		return cfg, invalid(op, "the number of SGEs, %d, must be between 1 and %d", granted.SGEs, maxSGEs)
+	}
+	return granted, nil
+}
+
+// start puts the connection to work once the handshake is over.
+func (q *queuePair) start(peerReadDepth byte) {
+	q.cfg.ReadDepth = min(q.cfg.ReadDepth, int(peerReadDepth))
+	q.up = true
+	close(q.started)
+}
+
+func (q *queuePair) Completions() verbs.CompletionQueue { return q }
+func (q *queuePair) Config() verbs.QueueConfig          { return q.cfg }
+
+func (q *queuePair) Window(at verbs.Remote, n int) []byte {
+	m, b := q.mapped(at, n, verbs.RemoteWrite)
+	if b != nil {
+		m.windowed = true
+	}
+	return b
+}
+
+func (q *queuePair) Ready() bool {
+	// If the peer has overwritten consumed, the answer is wrong but harmless.
+	return q.published(q.me.consumed.Load()) || q.me.notices.Load() != q.noticed.Load() || q.completed.Load() || q.gone.Load()
+}
+
+func (q *queuePair) Poll(batch []verbs.Completion) (int, error) {
+	if !q.up {
+		return 0, nil
+	}
+	// Whatever the peer did before it ended is visible after this.
+	ended := q.peerEnded()
+	if q.err == nil && (ended || q.me.notices.Load() != q.noticed.Load()) {
+		q.noticed.Store(q.me.notices.Load())
+		q.updateMappings()
+		q.pump()
+	}
+	n := 0
+	if q.finished.len() > 0 {
+		n = q.handOut(batch)
+	}
+	if q.err == nil && q.published(q.consumed) {
+		n += q.serve(batch[n:])
+	}
+	if n > 0 || len(batch) == 0 && !q.reported {
+		return n, nil
+	}
+	if ended && q.err == nil {
+		q.fail(peerEnding(q.peer.status.Load()))
+	}
+	q.reported = q.err != nil
+	return 0, q.err
+}
+
+// peerEnded reports whether the peer has stopped, or we have cut it off.
+func (q *queuePair) peerEnded() bool { return q.gone.Load() || q.peer.status.Load() != statusAlive }
+
+func (q *queuePair) updateMappings() {
+	offers, revocations := q.me.offers.Load(), q.me.revocations.Load()
+	if offers == q.offers && revocations == q.revocations {
+		return
+	}
+	q.offers, q.revocations = offers, revocations
+	q.socket.mappings.sweep(q.peer) // to make room
+	q.readSocket()
+}
+
+func (q *queuePair) readSocket() {
+	q.ringsRead = q.me.rings.Load()
+	before := q.socket.mappings.mapped
+	if err := q.socket.drain(); errors.Is(err, io.EOF) {
+		q.lose()
+	} else if err != nil {
+		q.fail(err)
+	}
+	if q.socket.mappings.mapped != before {
+		q.socket.mappings.sweep(q.peer) // an offer may have been revoked on its way
+	}
+}
+
+func (q *queuePair) Arm() error {
+	if q.me.rings.Load()-q.ringsRead >= maxUnreadRings && q.up && q.err == nil {
+		q.readSocket()
+	}
+	q.armed = true
+	q.me.alarm.Store(armed | uint64(q.consumed+1))
+	if q.gone.Load() {
+		q.kick()
+	}
+	return nil
+}
+
+func (q *queuePair) Disarm() {
+	if q.armed {
+		q.armed = false
+		q.me.alarm.Store(0)
+	}
+}
+
+// wakeSelf uses up the arming, if it still stands, for work that arose at this end.
+func (q *queuePair) wakeSelf() {
+	if q.armed {
+		q.armed = false
+		if q.me.alarm.Swap(0) != 0 {
+			q.kick()
+		}
+	}
+}
+
+func (q *queuePair) Wait(ctx context.Context) error {
+	select {
+	case <-q.started:
+	default:
+		select {
+		case <-q.started:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return q.wait(ctx)
+}
+
+// fail ends the connection, unless it has ended already.
+func (q *queuePair) fail(err error) {
+	if q.err == nil {
+		q.cut.Store(!q.gone.Load())
+		q.stop(err)
+		q.socket.hangUp()
+		q.lose()
+	}
+}
+
+func (q *queuePair) stop(err error) {
+	q.err = err
+	q.grants.withdraw()
+	raceRelease()
+	q.me.status.Store(statusOf(err))
+	q.peer.notices.Add(1)
+}
+
+// close leaves the socket and the mappings to the endpoint.
+func (q *queuePair) close() {
+	if q.err == nil {
+		q.stop(net.ErrClosed)
+	}
+	if q.up {
+		settle(time.Now().Add(settleTime), func() bool { return q.peerBusy() != 0 })
+	} else {
+		defer close(q.started)
+	}
+	q.grants.close()
+}

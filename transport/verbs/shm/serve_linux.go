@@ -1,0 +1,193 @@
+package shm
+
+import (
+	"sync/atomic"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// receiver is the state of the receive queue.
+type receiver struct {
+	consumed uint32 // the true value of side.consumed
+	receives fifo[receive]
+	filled   int // bytes of the first receive that parts of a message have taken
+}
+
+type receive struct {
+	id   uint64
+	sges []verbs.SGE
+}
+
+func (q *queuePair) reserveReceives() {
+	for len(q.receives.items) < q.cfg.RecvDepth {
+		q.receives.grow()
+	}
+	lists := make([]verbs.SGE, len(q.receives.items)*q.cfg.SGEs)
+	for i := range q.receives.items {
+		q.receives.items[i].sges = lists[i*q.cfg.SGEs:]
+	}
+}
+
+func (q *queuePair) PostRecv(batch []verbs.RecvRequest) (int, error) {
+	if q.reported {
+		return 0, q.err
+	}
+	for i := range batch {
+		r := &batch[i]
+		if len(r.SGEs) == 0 || len(r.SGEs) > q.cfg.SGEs {
+			return i, invalid("post", "the receive has %d SGEs, and the queue allows 1 to %d", len(r.SGEs), q.cfg.SGEs)
+		}
+		if q.receives.len() == q.cfg.RecvDepth {
+			return i, errRecvQueueFull
+		}
+		e := q.receives.push()
+		e.id, e.sges = r.ID, e.sges[:len(r.SGEs)]
+		for j := range r.SGEs {
+			e.sges[j].Buf = r.SGEs[j].Buf
+		}
+	}
+	return len(batch), nil
+}
+
+// published reports whether the peer has filled the slot after the first n.
+func (q *queuePair) published(n uint32) bool {
+	return head(q.peer.slots[n%slotCount].head.Load()).seq() == n+1
+}
+
+// serve consumes the peer's slots until batch is full, and returns the number of
+// completions. One lap takes in all that was there at the start, and keeps a busy
+// peer from holding the caller.
+func (q *queuePair) serve(batch []verbs.Completion) (n int) {
+	var err error
+	shown := q.consumed
+	q.grants.mu.Lock()
+	for range slotCount {
+		s := &q.peer.slots[q.consumed%slotCount]
+		h := head(s.head.Load())
+		if h.seq() != q.consumed+1 {
+			break
+		}
+		raceAcquire()
+		if h.length() > bounceSize {
+			err = ending(verbs.ErrProtocol, "it sent a piece of %d bytes", h.length())
+		} else if k := h.kind(); k != kindSend && k != kindWriteImm {
+			err = q.servePieceLocked(s, h)
+		} else if n == len(batch) {
+			break
+		} else if err = q.deliverLocked(s, h, &batch[n]); err == nil {
+			n++
+		}
+		if err != nil {
+			break
+		}
+		q.consumed++
+		if h.length() > slotPayload { // the peer can refill the buffer while we go on
+			shown = q.showConsumed()
+		}
+	}
+	q.grants.mu.Unlock()
+	if q.consumed != shown {
+		q.showConsumed()
+	}
+	if q.peer.waiting.Load() != 0 && q.peer.waiting.Swap(0) != 0 {
+		q.notify()
+	}
+	if err != nil {
+		q.fail(err)
+	}
+	return n
+}
+
+func (q *queuePair) showConsumed() uint32 {
+	raceRelease()
+	q.me.consumed.Store(q.consumed)
+	return q.consumed
+}
+
+func (s *slot) remote() verbs.Remote {
+	return verbs.Remote{Addr: atomic.LoadUint64(&s.addr), Key: atomic.LoadUint32(&s.key)}
+}
+
+// deliverLocked serves a slot that completes a receive.
+func (q *queuePair) deliverLocked(s *slot, h head, c *verbs.Completion) error {
+	if q.receives.len() == 0 {
+		return noReceive()
+	}
+	data := q.peer.data(s, h.buffer(), h.length())
+	if h.kind() == kindSend {
+		if err := q.fill(data); err != nil {
+			return err
+		}
+		*c = verbs.Completion{ID: q.receives.pop().id, Op: verbs.OpRecv, Len: uint32(q.filled)}
+		q.filled = 0
+		return nil
+	}
+	if q.filled > 0 {
+		return ending(verbs.ErrProtocol, "it sent an immediate in the middle of a message")
+	}
+	if len(data) > 0 {
+		target, err := q.grants.reachLocked(s.remote(), uint64(len(data)), verbs.RemoteWrite)
+		if err != nil {
+			return err
+		}
+		copy(target, data)
+	}
+	*c = verbs.Completion{ID: q.receives.pop().id, Op: verbs.OpRecvImm, Imm: atomic.LoadUint32(&s.imm)}
+	return nil
+}
+
+func noReceive() error { return ending(verbs.ErrNoReceive, "the peer's message had nowhere to go") }
+
+// fill adds data to the message in the first receive.
+func (q *queuePair) fill(data []byte) error {
+	list, room := q.receives.at(0).sges, 0
+	for i := range list {
+		room += len(list[i].Buf)
+	}
+	if room = min(room, maxMessage-q.filled); len(data) > room {
+		return ending(verbs.ErrTooLong, "the peer sent more than %d bytes", q.filled+room)
+	}
+	scatter(list, data)
+	trim(list, len(data))
+	q.filled += len(data)
+	return nil
+}
+
+// servePieceLocked serves a slot that completes nothing here.
+func (q *queuePair) servePieceLocked(s *slot, h head) error {
+	data := q.peer.data(s, h.buffer(), h.length())
+	switch k := h.kind(); k {
+	case kindSendPart:
+		if q.receives.len() == 0 {
+			return noReceive()
+		}
+		return q.fill(data)
+
+	case kindWrite, kindRead:
+		// Checking the rest of the request keeps a bad one from being half done.
+		rest := max(uint64(atomic.LoadUint32(&s.imm)), uint64(len(data)))
+		if k == kindRead {
+			source, err := q.grants.reachLocked(s.remote(), rest, verbs.RemoteRead)
+			copy(data, source)
+			return err
+		}
+		target, err := q.grants.reachLocked(s.remote(), rest, verbs.RemoteWrite)
+		copy(target, data)
+		return err
+
+	case kindFetchAdd, kindCompareSwap:
+		at := s.remote()
+		if at.Addr%8 != 0 {
+			return ending(verbs.ErrProtocol, "it sent a misaligned atomic")
+		}
+		target, err := q.grants.reachLocked(at, 8, verbs.RemoteAtomic)
+		if err == nil {
+			words := s.words()
+			words[0].Store(applyAtomic(target, k == kindFetchAdd, words[0].Load(), words[1].Load()))
+		}
+		return err
+
+	default:
+		return ending(verbs.ErrProtocol, "it sent a slot of kind %d", k)
+	}
+}
