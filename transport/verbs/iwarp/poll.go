@@ -37,7 +37,8 @@ func (q *queuePair) Poll(batch []verbs.Completion) (int, error) {
 		q.drained.Store(true)
 	}
 	q.publish()
-	if n == 0 && q.done.len() == 0 {
+	if n == 0 && q.done.len() == 0 && q.err != nil {
+		q.reported = true
 		return 0, q.err
 	}
 	return n, nil

@@ -21,8 +21,10 @@ var (
 
 func (q *queuePair) PostSend(batch []verbs.SendRequest) (n int, err error) {
 	switch {
-	case q.err != nil:
+	case q.reported:
 		return 0, q.err
+	case q.err != nil:
+		return len(batch), nil
 	case !q.up:
 		return 0, invalid(opPost, "the connection is not up", "call Connect or Accept first")
 	}
@@ -126,7 +128,7 @@ func (q *queuePair) postHidden(op verbs.Op) {
 }
 
 func (q *queuePair) PostRecv(batch []verbs.RecvRequest) (int, error) {
-	if q.err != nil && q.done.len() == 0 {
+	if q.reported {
 		return 0, q.err
 	}
 	q.domain.mu.RLock()

@@ -30,6 +30,9 @@ type queuePair struct {
 	terms  terms
 	up     bool  // the handshake succeeded
 	err    error // why the connection ended
+	// reported is set once Poll has returned err. Until then posts are taken and
+	// dropped, so that the user gets every completion before seeing any error.
+	reported bool
 
 	tx   sender
 	rx   receiver
@@ -150,5 +153,5 @@ func (q *queuePair) close() {
 	q.sock.close(q.tx.unsent.bytes())
 	q.domain.queuePairs.Add(-1)
 	q.tx, q.rx, q.done = sender{}, receiver{}, fifo[completion]{}
-	q.err = &verbs.Error{Op: opConnection, Err: net.ErrClosed}
+	q.err, q.reported = &verbs.Error{Op: opConnection, Err: net.ErrClosed}, true
 }
