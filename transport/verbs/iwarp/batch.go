@@ -1,8 +1,6 @@
 package iwarp
 
 import (
-	"sync"
-
 	wire "github.com/ringrpc/ringrpc/internal/iwarpwire"
 )
 
@@ -35,9 +33,15 @@ type batch struct {
 	lent    int // bytes of its payload that are not in own
 }
 
-var batches = sync.Pool{New: func() any {
-	return &batch{own: make([]byte, 0, batchBytes+wire.MaxPayload+wire.MaxOverhead)}
-}}
+var batches pool[batch]
+
+func newBatch(crc bool) *batch {
+	b := batches.get()
+	if b.crc = crc; b.own == nil {
+		b.own = make([]byte, 0, batchBytes+wire.MaxPayload+wire.MaxOverhead)
+	}
+	return b
+}
 
 func (b *batch) begin(h wire.Header) {
 	b.start, b.summed, b.sum, b.payload, b.lent = len(b.own), len(b.own), 0, h.Len, 0
@@ -101,7 +105,8 @@ func (b *batch) finish() [][]byte {
 	return nil
 }
 
-func (b *batch) reset() {
+func (b *batch) release() {
 	clear(b.parts)
 	b.parts, b.own, b.size, b.listed = b.parts[:0], b.own[:0], 0, 0
+	batches.put(b)
 }

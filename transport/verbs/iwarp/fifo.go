@@ -1,8 +1,6 @@
 package iwarp
 
 import (
-	"sync"
-
 	wire "github.com/ringrpc/ringrpc/internal/iwarpwire"
 )
 
@@ -91,7 +89,7 @@ type backlog struct {
 // maxPooledBacklog keeps one huge inline request from being paid for ever after.
 const maxPooledBacklog = 16 << 20
 
-var backlogs = sync.Pool{New: func() any { return new([]byte) }}
+var backlogs pool[[]byte]
 
 // bytes returns the contents, which are good until the next add or trim.
 func (b *backlog) bytes() []byte {
@@ -108,7 +106,7 @@ func (b *backlog) add(p []byte) {
 	case len(p) == 0:
 		return
 	case b.buf == nil:
-		b.buf = backlogs.Get().(*[]byte)
+		b.buf = backlogs.get()
 	case len(*b.buf)+len(p) > cap(*b.buf) && b.used >= b.len():
 		*b.buf, b.used = append((*b.buf)[:0], b.bytes()...), 0
 	}
@@ -129,7 +127,7 @@ func (b *backlog) trim() {
 	}
 	if cap(*b.buf) <= maxPooledBacklog {
 		*b.buf = (*b.buf)[:0]
-		backlogs.Put(b.buf)
+		backlogs.put(b.buf)
 	}
 	*b = backlog{}
 }

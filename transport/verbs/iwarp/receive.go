@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"sync"
 
 	wire "github.com/ringrpc/ringrpc/internal/iwarpwire"
 	"github.com/ringrpc/ringrpc/transport/verbs"
@@ -24,7 +23,7 @@ const (
 )
 
 // The parser keeps nothing in a buffer, so connections share a few of them.
-var readBuffers = sync.Pool{New: func() any { return new([readBytes]byte) }}
+var readBuffers pool[[readBytes]byte]
 
 // A receive is an element of the receive queue.
 type receive struct {
@@ -54,8 +53,8 @@ type receiver struct {
 // the socket.
 func (q *queuePair) receiveLocked() (emptied bool) {
 	rx := &q.rx
-	buf := readBuffers.Get().(*[readBytes]byte)
-	defer readBuffers.Put(buf)
+	buf := readBuffers.get()
+	defer readBuffers.put(buf)
 	for i := 0; i < readsPerCall && !emptied; i++ {
 		direct, rest := q.directLocked(), buf[:]
 		if direct != nil {

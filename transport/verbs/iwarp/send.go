@@ -88,14 +88,12 @@ func (q *queuePair) transmitLocked(limit int) {
 		}
 	}
 	for ; limit > 0 && q.err == nil && q.writeUnsent() && q.hasOutput(); limit-- {
-		b := batches.Get().(*batch)
-		b.crc = q.terms.crc
+		b := newBatch(q.terms.crc)
 		err := q.frameLocked(b)
 		if b.size > 0 {
 			q.writeBatch(b)
 		}
-		b.reset()
-		batches.Put(b)
+		b.release()
 		tx.inline.trim()
 		if err != nil {
 			q.fail(err, wire.Terminate{})

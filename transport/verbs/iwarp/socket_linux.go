@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -93,7 +92,7 @@ func (s *epollSocket) read(first, second []byte) (int, error) {
 	return outcome("read", n, errno)
 }
 
-var iovecs = sync.Pool{New: func() any { return new([]unix.Iovec) }}
+var iovecs pool[[]unix.Iovec]
 
 func (s *epollSocket) write(parts [][]byte) (int, error) {
 	if raceEnabled {
@@ -105,14 +104,14 @@ func (s *epollSocket) write(parts [][]byte) (int, error) {
 			unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
 		return outcome("write", n, errno)
 	}
-	iov := iovecs.Get().(*[]unix.Iovec)
+	iov := iovecs.get()
 	for _, p := range parts {
 		*iov = append(*iov, iovec(p))
 	}
 	n, errno := message(unix.SYS_SENDMSG, fd, *iov)
 	clear(*iov)
 	*iov = (*iov)[:0]
-	iovecs.Put(iov)
+	iovecs.put(iov)
 	return outcome("write", n, errno)
 }
 

@@ -1,0 +1,42 @@
+package iwarp
+
+import "sync"
+
+// A pool lends zero or used values of T, so that idle connections hold none.
+type pool[T any] struct {
+	shared sync.Pool
+
+	// Under the race detector sync.Pool drops a share of what it is given, which
+	// would cost a large allocation every few posts.
+	mu   sync.Mutex
+	kept []*T
+}
+
+func (p *pool[T]) get() *T {
+	if raceEnabled {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if last := len(p.kept) - 1; last >= 0 {
+			v := p.kept[last]
+			p.kept = p.kept[:last]
+			return v
+		}
+	}
+	if v, ok := p.shared.Get().(*T); ok {
+		return v
+	}
+	return new(T)
+}
+
+func (p *pool[T]) put(v *T) {
+	if raceEnabled {
+		const most = 16
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if len(p.kept) < most {
+			p.kept = append(p.kept, v)
+			return
+		}
+	}
+	p.shared.Put(v)
+}
