@@ -1,0 +1,209 @@
+package rpc
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+	"github.com/ringrpc/ringrpc/rpc/internal/pool"
+)
+
+// A Client calls the methods of a server, or of several that are alike. It
+// reconnects by itself, and is safe for concurrent use. Its errors are [*Error]
+// values, unless an interceptor returns something else.
+type Client struct {
+	cfg         clientConfig
+	balancer    balancer
+	intercepted Invoker // nil without interceptors
+	openStream  StreamOpener
+	failures    atomic.Uint64
+	retries     atomic.Uint64
+}
+
+// Dial connects to a server. The network is one of package transport's ("auto",
+// "rdma", "iwarp" or "shm"), unless [WithDialer] is given.
+//
+// It returns once a connection is up, or with the reason when every server has
+// been tried; [WithLazyDial] and [WithWaitForReady] change that. ctx bounds only
+// this wait. Close the client when done with it.
+func Dial(ctx context.Context, network, address string, opts ...ClientOption) (*Client, error) {
+	c := &Client{cfg: newClientConfig(address, opts)}
+	c.balancer.init(&c.cfg, network)
+	if len(c.cfg.interceptors) > 0 {
+		c.intercepted = c.cfg.intercept(c.invoke)
+	}
+	c.openStream = c.cfg.interceptStream(c.newStream)
+	if !c.cfg.lazy {
+		if _, err := c.balancer.await(ctx, c.cfg.call.waitForReady); err != nil {
+			c.balancer.close()
+			return nil, err.at("", c.balancer.name)
+		}
+	}
+	return c, nil
+}
+
+// Close fails the calls in flight, and all later ones, with an error that has
+// the code Canceled and matches net.ErrClosed. It gives one-way calls up to a
+// second to be served, and closes the connections. Closing twice is harmless.
+func (c *Client) Close() error {
+	c.balancer.close()
+	return nil
+}
+
+// Call calls a method with req and decodes its reply into resp, which is a
+// pointer, or nil to ignore the reply. It returns when the reply has come, ctx
+// has ended, or the connection is lost.
+func (c *Client) Call(ctx context.Context, method string, req, resp any, opts ...CallOption) error {
+	if c.intercepted != nil {
+		return c.intercepted(ctx, method, req, resp, opts...)
+	}
+	return c.invoke(ctx, method, req, resp, opts...)
+}
+
+// CallBytes is like Call but skips the codec: it sends req as it is, and appends
+// the reply to buf. With room in buf it does not allocate. On an error it
+// returns buf, whose spare capacity may have been written to.
+func (c *Client) CallBytes(ctx context.Context, method string, req, buf []byte, opts ...CallOption) ([]byte, error) {
+	if c.intercepted != nil {
+		reply := RawMessage(buf[len(buf):])
+		if err := c.intercepted(ctx, method, RawMessage(req), &reply, opts...); err != nil {
+			return buf, err
+		}
+		return append(buf, reply...), nil
+	}
+	return c.exchange(ctx, &request{method: method, body: req, cfg: c.cfg.call.with(opts)}, buf)
+}
+
+var oneWay = callOption(func(o *callConfig) { o.oneWay = true })
+
+// Notify makes a one-way call. It returns once the request is on its way, and
+// the caller never learns the outcome: the handler runs once at most, and its
+// reply is thrown away. ctx bounds the sending and gives the metadata; its
+// deadline and cancellation do not reach the handler. One-way calls count
+// towards the server's limits, so a sender that outruns it is made to wait.
+func (c *Client) Notify(ctx context.Context, method string, req any, opts ...CallOption) error {
+	return c.Call(ctx, method, req, nil, plus(opts, oneWay)...)
+}
+
+// Go starts a Call and returns at once. req and resp belong to the call until
+// it is done.
+func (c *Client) Go(ctx context.Context, method string, req, resp any, opts ...CallOption) *Future[any] {
+	opts = slices.Clone(opts)
+	return start(func() (any, error) { return resp, c.Call(ctx, method, req, resp, opts...) })
+}
+
+// A Future is a call that is under way. To abandon it, cancel its context.
+type Future[T any] struct {
+	done chan struct{}
+	resp T
+	err  error
+}
+
+func start[T any](call func() (T, error)) *Future[T] {
+	f := &Future[T]{done: make(chan struct{})}
+	go func() {
+		defer close(f.done)
+		f.resp, f.err = call()
+	}()
+	return f
+}
+
+// Done returns a channel that is closed when the call is over.
+func (f *Future[T]) Done() <-chan struct{} { return f.done }
+
+// Wait waits for the call to be over, and returns its reply and error.
+func (f *Future[T]) Wait() (T, error) {
+	<-f.done
+	return f.resp, f.err
+}
+
+// invoke is Call beneath the interceptors.
+func (c *Client) invoke(ctx context.Context, method string, req, resp any, opts ...CallOption) error {
+	r := request{method: method, cfg: c.cfg.call.with(opts)}
+	out := pool.GetScratch()
+	defer out.Release()
+	var err error
+	if r.body, err = encode(r.cfg.codec, out, req); err != nil {
+		return c.failed(&r, codecError(InvalidArgument, "encode the request", err))
+	}
+	if raw, ok := resp.(*RawMessage); ok && raw != nil {
+		*raw, err = c.exchange(ctx, &r, (*raw)[:0])
+		return err
+	}
+	in := pool.GetScratch()
+	defer in.Release()
+	reply, err := c.exchange(ctx, &r, in.Bytes())
+	if err != nil {
+		return err
+	}
+	in.Keep(reply)
+	if err := decode(r.cfg.codec, reply, resp); err != nil {
+		return c.failed(&r, codecError(Internal, "decode the reply", err))
+	}
+	return nil
+}
+
+// A request is a call or stream on its way to a connection.
+type request struct {
+	method   string
+	body     []byte
+	metadata []byte
+	cfg      *callConfig
+	conn     *clientConn // of the latest attempt
+}
+
+// prepare checks what no connection would accept.
+func (r *request) prepare(ctx context.Context) *Error {
+	if err := ctx.Err(); err != nil {
+		return statusOf(err)
+	}
+	if r.method == "" || len(r.method) > rpcwire.MaxName || len(r.cfg.codecName) > rpcwire.MaxName {
+		return errorf(InvalidArgument, "the name of a method or codec must have 1 to %d bytes", rpcwire.MaxName)
+	}
+	r.metadata = outgoing(ctx)
+	return checkMetadata(r.metadata)
+}
+
+// A fate says what became of an attempt that failed.
+type fate uint8
+
+const (
+	settled fate = iota // the error is the call's outcome
+	unsent              // the connection was going, and took none of the request
+	notRun              // the request went out, but no handler saw it
+	lost                // the connection ended, and the handler may have run
+)
+
+// exchange makes a unary call, on as many connections as it safely can.
+func (c *Client) exchange(ctx context.Context, r *request, buf []byte) ([]byte, error) {
+	err := r.prepare(ctx)
+	for attempts := 0; err == nil; {
+		if r.conn, err = c.balancer.pick(ctx, r.cfg.waitForReady); err != nil {
+			break
+		}
+		reply, fate, failure := r.conn.roundTrip(ctx, r, buf)
+		if failure == nil {
+			return reply, nil
+		}
+		if fate != unsent {
+			attempts++
+			if fate == settled || fate == lost && !r.cfg.idempotent || attempts >= r.cfg.maxAttempts {
+				err = failure
+				break
+			}
+			c.retries.Add(1)
+		}
+		c.balancer.drop(r.conn)
+	}
+	return buf, c.failed(r, err)
+}
+
+// failed counts err, and says which call it belongs to.
+func (c *Client) failed(r *request, err *Error) *Error {
+	c.failures.Add(1)
+	if r.conn != nil {
+		return err.at(r.method, r.conn.address)
+	}
+	return err.at(r.method, c.balancer.name)
+}

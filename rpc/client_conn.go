@@ -1,0 +1,283 @@
+package rpc
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+)
+
+var (
+	errClientClosed = &Error{Code: Canceled, Message: "the client is closed", cause: net.ErrClosed}
+	errGoing        = &Error{Code: Unavailable, Message: "the connection is closing"}
+	errRetired      = errors.New("the connection is no longer needed")
+)
+
+type methodKey struct{ name, codec string }
+
+// A clientConn is a client's side of one connection. The balancer makes it,
+// waits for ended, and closes it.
+type clientConn struct {
+	session
+	address string
+	retired chan struct{} // closed when it takes no more calls
+	ended   chan struct{} // closed when it has none in flight either
+
+	mu         sync.Mutex
+	slots      []*clientCall
+	free       []*clientCall
+	inFlight   int
+	buffered   int64     // the charges of the calls in flight
+	waiting    list.List // of *admission, oldest first
+	methods    map[methodKey]uint16
+	lastMethod methodKey // saves a look in methods when a method is called again
+	lastNumber uint16
+	retiring   bool
+	cause      error // why it ended
+	calls      uint64
+}
+
+// connect returns a connection on which both sides have sent their settings.
+func connect(ctx context.Context, cfg *clientConfig, network string, t target) (*clientConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, cfg.connectTimeout)
+	defer cancel()
+	conn, err := cfg.dial(ctx, network, t.address)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.tls != nil {
+		secure := cfg.tls.Clone()
+		if secure.ServerName == "" {
+			secure.ServerName = t.host
+		}
+		conn = tls.Client(conn, secure)
+	}
+	c := &clientConn{address: t.address, retired: make(chan struct{}), ended: make(chan struct{}), methods: map[methodKey]uint16{}}
+	own := limits{maxMessage: cfg.maxMessage, streamWindow: int64(cfg.streamWindow)}
+	if err := c.open(ctx, conn, own, c); err != nil {
+		_ = c.conn.Close() // the handshake's error is the one to report
+		return nil, err
+	}
+	c.sendSettings(own.fields())
+	c.link.Attach(&c.session)
+	c.link.Watch()
+	select {
+	case <-c.greeted:
+	case <-c.ended:
+	case <-ctx.Done():
+		c.end(fmt.Errorf("the server sent no settings: %w", ctx.Err()))
+	}
+	if !isClosed(c.ended) {
+		return c, nil
+	}
+	c.close()
+	if errors.Is(c.cause, io.EOF) {
+		return nil, errors.New("the server closed the connection during the handshake (check that both sides or neither use TLS)")
+	}
+	return nil, c.cause
+}
+
+func (c *clientConn) greet(f *rpcwire.Fields) error {
+	if refusal := remoteStatus(f); refusal != nil {
+		c.end(refusal)
+	} else if c.theirs.maxCalls == 0 || c.theirs.maxBuffered < int64(c.theirs.maxMessage)+rpcwire.MaxFields {
+		return errors.New("the server's limits leave no room for a call")
+	}
+	return nil
+}
+
+// retire lets the calls in flight finish, and takes no more.
+func (c *clientConn) retire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.retireLocked()
+	c.endIfIdleLocked()
+}
+
+func (c *clientConn) retireLocked() {
+	if c.retiring {
+		return
+	}
+	c.retiring = true
+	close(c.retired)
+	for c.waiting.Len() > 0 {
+		close(c.waiting.Remove(c.waiting.Front()).(*admission).decided)
+	}
+}
+
+func (c *clientConn) endIfIdleLocked() {
+	if c.inFlight == 0 && c.cause == nil {
+		c.cause = errRetired
+		close(c.ended)
+	}
+}
+
+func (c *clientConn) end(cause error) {
+	err := errorf(Unavailable, "the connection was lost: %w", cause)
+	if errors.Is(cause, io.EOF) {
+		// Not wrapped: to the reader of a stream, io.EOF means success.
+		err = errorf(Unavailable, "the server closed the connection")
+	}
+	c.endWith(cause, err, lost)
+}
+
+func (c *clientConn) endWith(cause error, err *Error, fate fate) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.retireLocked()
+	if c.cause == nil {
+		c.cause = cause
+		close(c.ended)
+	}
+	for _, call := range c.slots {
+		c.failLocked(call, err, fate)
+	}
+}
+
+// abort is the client's Close: it leaves only one-way calls in flight.
+func (c *clientConn) abort() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.retireLocked()
+	for _, call := range c.slots {
+		if !call.oneWay || !call.abandoned {
+			c.failLocked(call, errClientClosed, settled)
+		}
+	}
+	c.endIfIdleLocked()
+}
+
+func (c *clientConn) failLocked(call *clientCall, err *Error, fate fate) {
+	if !call.busy || call.done.Load() {
+		return
+	}
+	if call.replying {
+		fate = settled // the reply may have overwritten the request
+	}
+	call.err, call.fate = err, fate
+	if c.completeLocked(call) {
+		call.wake <- struct{}{}
+	}
+}
+
+// An admission is a call that waits for the server's limits to allow it.
+type admission struct {
+	charge  int64
+	decided chan struct{}
+	call    *clientCall // nil if the connection retired first
+}
+
+// admitLocked returns a slot for a request, waiting for one if need be.
+func (c *clientConn) admitLocked(ctx context.Context, charge int64) (*clientCall, fate, *Error) {
+	if c.retiring {
+		return nil, unsent, errGoing
+	}
+	if c.inFlight < c.theirs.maxCalls && (charge == 0 || c.waiting.Len() == 0 && c.affordsLocked(charge)) {
+		return c.takeSlotLocked(charge), settled, nil
+	}
+	a := &admission{charge: charge, decided: make(chan struct{})}
+	place := c.waiting.PushBack(a)
+	c.mu.Unlock()
+	c.link.Watch()
+	select {
+	case <-a.decided:
+	case <-ctx.Done():
+	}
+	c.mu.Lock()
+	c.waiting.Remove(place)
+	err := ctx.Err()
+	switch {
+	case err == nil && !c.retiring:
+		return a.call, settled, nil
+	case a.call != nil:
+		c.releaseLocked(a.call)
+	default:
+		c.admitWaitingLocked()
+	}
+	if err != nil {
+		return nil, settled, errorf(CodeOf(err), "%w while the connection was at the server's limit of calls or bytes", err)
+	}
+	return nil, unsent, errGoing
+}
+
+func (c *clientConn) affordsLocked(charge int64) bool {
+	return c.buffered+charge <= c.theirs.maxBuffered
+}
+
+// admitWaitingLocked lets calls in by age. Small ones pass a large one that does
+// not fit yet; other large ones do not, or it might never.
+func (c *clientConn) admitWaitingLocked() {
+	blocked := false
+	for next := c.waiting.Front(); next != nil && c.inFlight < c.theirs.maxCalls; {
+		place := next
+		next = next.Next()
+		a := place.Value.(*admission)
+		if a.charge > 0 && (blocked || !c.affordsLocked(a.charge)) {
+			blocked = true
+			continue
+		}
+		c.waiting.Remove(place)
+		a.call = c.takeSlotLocked(a.charge)
+		close(a.decided)
+	}
+}
+
+func (c *clientConn) takeSlotLocked(charge int64) *clientCall {
+	var call *clientCall
+	if n := len(c.free); n > 0 {
+		call, c.free = c.free[n-1], c.free[:n-1]
+	} else {
+		call = &clientCall{out: c.out, id: rpcwire.ID{Slot: uint16(len(c.slots))}, wake: make(chan struct{}, 1)}
+		c.slots = append(c.slots, call)
+	}
+	call.id.Generation++
+	call.busy, call.charge = true, charge
+	c.inFlight++
+	c.buffered += charge
+	c.calls++
+	return call
+}
+
+func (c *clientConn) releaseLocked(call *clientCall) {
+	c.inFlight--
+	c.buffered -= call.charge
+	call.callState = callState{}
+	call.done.Store(false)
+	c.free = append(c.free, call)
+	if c.retiring {
+		c.endIfIdleLocked()
+	} else if c.waiting.Len() > 0 {
+		c.admitWaitingLocked()
+	}
+}
+
+// numberLocked returns the number that stands for r's method and codec, telling
+// the server if it is new. It returns 0 when the numbers are used up.
+func (c *clientConn) numberLocked(r *request) uint16 {
+	key := methodKey{r.method, r.cfg.codecName}
+	if key == c.lastMethod {
+		return c.lastNumber
+	}
+	number := c.methods[key]
+	if number == 0 && len(c.methods) < rpcwire.MaxMethods {
+		number = uint16(len(c.methods) + 1)
+		c.methods[key] = number
+		c.control(rpcwire.Header{Type: rpcwire.Define, Method: number}, &rpcwire.Fields{Method: []byte(key.name), Codec: []byte(key.codec)})
+	}
+	c.lastMethod, c.lastNumber = key, number
+	return number
+}
+
+func (c *clientConn) addStats(to *Stats) {
+	c.addTraffic(to)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	to.Calls += c.calls
+	to.InFlight += c.inFlight
+}

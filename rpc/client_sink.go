@@ -1,0 +1,115 @@
+package rpc
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+)
+
+var errGoodbye = errors.New("the server shut the connection down")
+
+// Frame implements rpcwire.Handler.
+func (c *clientConn) Frame(f *rpcwire.Frame) error {
+	switch f.Type {
+	case rpcwire.Reply, rpcwire.Data, rpcwire.Headers, rpcwire.Message, rpcwire.Window, rpcwire.Ask:
+		return c.callFrame(f)
+	case rpcwire.MoveAway:
+		c.retire()
+	case rpcwire.Goodbye:
+		c.endWith(errGoodbye, errorf(Unavailable, "%w before the call ran", errGoodbye), notRun)
+	}
+	return nil
+}
+
+func (c *clientConn) callFrame(f *rpcwire.Frame) (err error) {
+	c.mu.Lock()
+	call := c.findLocked(f.ID)
+	wake := false
+	switch {
+	case call == nil:
+	case f.Type == rpcwire.Reply:
+		if err = c.beginReplyLocked(call, f); err == nil {
+			wake, err = c.fillLocked(call, f.Chunk)
+		}
+	case f.Type == rpcwire.Data && call.replying:
+		wake, err = c.fillLocked(call, f.Chunk)
+	case call.stream != nil:
+		s := call.stream
+		c.mu.Unlock()
+		return s.frame(f)
+	case f.Type == rpcwire.Headers:
+		call.header = bytes.Clone(f.Fields.Metadata)
+	}
+	c.mu.Unlock()
+	if wake {
+		call.wake <- struct{}{}
+	}
+	return err
+}
+
+// findLocked returns the call that id names, if it still waits for its reply.
+func (c *clientConn) findLocked(id rpcwire.ID) *clientCall {
+	if int(id.Slot) < len(c.slots) {
+		if call := c.slots[id.Slot]; call.id == id && call.busy && !call.done.Load() {
+			return call
+		}
+	}
+	return nil
+}
+
+func (c *clientConn) beginReplyLocked(call *clientCall, f *rpcwire.Frame) error {
+	size, err := c.checkSize(f)
+	if err != nil {
+		return err
+	}
+	status := remoteStatus(f.Fields)
+	if call.replying && status == nil {
+		return errors.New("only an error may interrupt a reply")
+	}
+	if f.Flags&rpcwire.NotRun != 0 && !call.replying {
+		call.fate = notRun
+	}
+	call.replying, call.missing, call.err = true, size, status
+	call.trailer = bytes.Clone(f.Fields.Metadata)
+	switch {
+	case status != nil || call.abandoned || size == 0:
+	case size > call.maxReply:
+		call.err = tooLarge("reply", size, call.maxReply, "call's")
+	default:
+		call.reply = slices.Grow(call.reply, size)
+	}
+	return nil
+}
+
+// fillLocked takes the next part of a reply. The lock is what keeps it from
+// writing to the buffer of a caller who has left.
+func (c *clientConn) fillLocked(call *clientCall, chunk []byte) (wake bool, err error) {
+	if len(chunk) > call.missing {
+		return false, errOverrun
+	}
+	if call.err == nil && !call.abandoned {
+		call.reply = append(call.reply, chunk...)
+	}
+	call.missing -= len(chunk)
+	return call.missing == 0 && c.completeLocked(call), nil
+}
+
+// completeLocked records that a call has its outcome. If it returns true, the
+// caller must send the call its token.
+func (c *clientConn) completeLocked(call *clientCall) (wake bool) {
+	switch {
+	case call.stream != nil:
+		call.stream.complete(call.err, call.trailer)
+		c.releaseLocked(call)
+	case call.abandoned:
+		c.releaseLocked(call)
+	default:
+		if wake = call.parked; wake {
+			c.out.Hold()
+		}
+		call.done.Store(true)
+	}
+	return wake
+}

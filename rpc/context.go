@@ -1,0 +1,230 @@
+package rpc
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+)
+
+const (
+	// Handlers may keep their contexts, so none is reused. They are allocated
+	// this many at a time instead.
+	contextsPerSlab = 64
+	longestTimeout  = 100 * 365 * 24 * time.Hour
+)
+
+// The bits of a callContext's state. At most one of the first two is set.
+const (
+	cancelled uint32 = 1 << iota
+	expired
+	handlerReturned
+	clientLeft
+)
+
+// epoch lets a deadline be a number, and the clock be read only once.
+var epoch = time.Now()
+
+// A callContext is a handler's context. A handler that does not look at it pays
+// for no channel and no timer.
+type callContext struct {
+	route    *route
+	deadline time.Duration // since epoch, or 0
+	extra    atomic.Pointer[contextExtra]
+	id       rpcwire.ID
+	state    atomic.Uint32
+}
+
+// contextExtra is the part of a context that few calls need.
+type contextExtra struct {
+	incoming []byte // metadata
+
+	mu              sync.Mutex
+	done            chan struct{}
+	deadline        time.Time
+	timer           *time.Timer
+	after           map[*func()]struct{}
+	announced       bool // done is closed
+	header, trailer replyMetadata
+}
+
+type callKey struct{}
+
+// callOf returns the handler's context that ctx is or derives from, or nil.
+func callOf(ctx context.Context) *callContext {
+	c, _ := ctx.Value(callKey{}).(*callContext)
+	return c
+}
+
+func (c *callContext) setTimeout(nanoseconds uint64) {
+	c.deadline = time.Since(epoch) + time.Duration(min(nanoseconds, uint64(longestTimeout)))
+}
+
+func (c *callContext) needExtra() *contextExtra {
+	if c.extra.Load() == nil {
+		c.extra.CompareAndSwap(nil, new(contextExtra))
+	}
+	return c.extra.Load()
+}
+
+func (c *callContext) String() string { return "rpc.Call(" + strconv.Quote(c.route.name) + ")" }
+
+func (c *callContext) Value(key any) any {
+	if key == (callKey{}) {
+		return c
+	}
+	return c.route.conn.values.Value(key)
+}
+
+func (c *callContext) Deadline() (time.Time, bool) {
+	if c.deadline == 0 {
+		return time.Time{}, false
+	}
+	x := c.needExtra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.deadline.IsZero() {
+		// Counted from now, since the wall clock may have been set since epoch.
+		now := time.Now()
+		x.deadline = now.Add(c.deadline - now.Sub(epoch))
+	}
+	return x.deadline, true
+}
+
+func (c *callContext) Err() error {
+	state := c.state.Load()
+	if state&(cancelled|expired) == 0 {
+		if c.deadline == 0 || time.Since(epoch) < c.deadline {
+			return nil
+		}
+		state = c.mark(expired, 0)
+	}
+	c.announce() // Done must be closed by the time an error is seen
+	if state&expired != 0 {
+		return context.DeadlineExceeded
+	}
+	return context.Canceled
+}
+
+func (c *callContext) Done() <-chan struct{} {
+	x := c.needExtra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	c.armLocked(x)
+	return x.done
+}
+
+// armLocked makes sure that the end of the context will be announced.
+func (c *callContext) armLocked(x *contextExtra) {
+	if x.done != nil {
+		return
+	}
+	x.done = make(chan struct{})
+	if c.state.Load()&(cancelled|expired) != 0 {
+		x.announced = true
+		close(x.done)
+	} else if c.deadline != 0 {
+		x.timer = time.AfterFunc(c.deadline-time.Since(epoch), func() { c.end(expired) })
+	}
+}
+
+// AfterFunc lets package context derive from c without a goroutine.
+func (c *callContext) AfterFunc(f func()) (stop func() bool) {
+	x := c.needExtra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if c.armLocked(x); x.announced {
+		go f()
+		return func() bool { return false }
+	}
+	if x.after == nil {
+		x.after = map[*func()]struct{}{}
+	}
+	x.after[&f] = struct{}{}
+	return func() bool {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		_, waiting := x.after[&f]
+		delete(x.after, &f)
+		return waiting
+	}
+}
+
+// mark sets why the context ended, unless that is known, and also sets more.
+func (c *callContext) mark(why, more uint32) uint32 {
+	for {
+		old := c.state.Load()
+		state := old | more
+		if old&(cancelled|expired) == 0 {
+			state |= why
+		}
+		if c.state.CompareAndSwap(old, state) {
+			return state
+		}
+	}
+}
+
+// end cancels the context. It runs no user's code, so the sink may call it.
+func (c *callContext) end(why uint32) {
+	c.mark(why, 0)
+	c.announce()
+}
+
+func (c *callContext) announce() {
+	if x := c.extra.Load(); x != nil {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.announceLocked()
+	}
+}
+
+func (x *contextExtra) announceLocked() {
+	if x.announced || x.done == nil {
+		return
+	}
+	x.announced = true
+	close(x.done)
+	if x.timer != nil {
+		x.timer.Stop()
+	}
+	for f := range x.after {
+		go (*f)()
+	}
+	x.after = nil
+}
+
+// finish ends the context of a handler that has returned. It sends the header if
+// that is still to do, and returns the trailer.
+func (c *callContext) finish() (trailer []byte) {
+	c.mark(cancelled, handlerReturned)
+	x := c.extra.Load()
+	if x == nil {
+		return nil
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.announceLocked()
+	if len(x.header.encoded) > 0 {
+		c.sendHeaderLocked(x)
+	}
+	return x.trailer.encoded
+}
+
+// beginMessages sends the header, if there is one, ahead of a stream's first message.
+func (c *callContext) beginMessages() {
+	x := c.needExtra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if len(x.header.encoded) > 0 {
+		c.sendHeaderLocked(x)
+	}
+	x.header.sent = true
+}
+
+func (c *callContext) sendHeaderLocked(x *contextExtra) {
+	c.route.conn.control(rpcwire.Header{Type: rpcwire.Headers, ID: c.id}, &rpcwire.Fields{Metadata: x.header.encoded})
+	x.header = replyMetadata{sent: true}
+}

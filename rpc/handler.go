@@ -1,0 +1,138 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+	"github.com/ringrpc/ringrpc/rpc/internal/pool"
+)
+
+// A unaryFunc turns an encoded request into an encoded reply, which may be in s.
+type unaryFunc func(ctx *callContext, req []byte, s *pool.Scratch) ([]byte, error)
+
+// A handler has either a unary or a stream function.
+type handler struct {
+	info   MethodInfo
+	unary  unaryFunc
+	stream StreamHandler
+}
+
+func (s *Server) add(h *handler) {
+	name := h.info.Name
+	if name == "" || len(name) > rpcwire.MaxName {
+		panic(fmt.Sprintf("rpc: the name of a method must have 1 to %d bytes, and %q does not", rpcwire.MaxName, name))
+	}
+	if _, taken := s.handlers.LoadOrStore(name, h); taken {
+		panic(fmt.Sprintf("rpc: method %q already has a handler", name))
+	}
+}
+
+// find returns the handler for r, or nil.
+func (s *Server) find(r *route) *handler {
+	if h, ok := s.handlers.Load(r.name); ok {
+		r.handler.Store(h.(*handler))
+		return h.(*handler)
+	}
+	if s.cfg.fallback != nil {
+		return &handler{stream: s.cfg.interceptStream(r.name, s.cfg.fallback)}
+	}
+	return nil
+}
+
+func describe[Req, Resp any](method string, kind MethodKind) MethodInfo {
+	return MethodInfo{Name: method, Kind: kind, Request: reflect.TypeFor[Req]().String(), Reply: reflect.TypeFor[Resp]().String()}
+}
+
+// Handle registers h for a unary method. Requests and replies go through the
+// codec that each client chose. It panics if the name is empty, longer than
+// 1 KiB or taken.
+//
+// Handlers run concurrently. The context ends when the client cancels, its
+// deadline passes, the connection is lost or h returns; h may keep it, and the
+// request too. An error reaches the client with the code that [CodeOf] gives
+// it. A panic is logged, and reaches the client as Internal.
+func Handle[Req, Resp any](s *Server, method string, h func(context.Context, *Req) (*Resp, error)) {
+	call := s.cfg.intercept(method, func(ctx context.Context, req any) (any, error) {
+		typed, ok := req.(*Req)
+		if !ok {
+			return nil, wrongRequest(req, typed)
+		}
+		return h(ctx, typed)
+	})
+	s.add(&handler{info: describe[Req, Resp](method, KindUnary), unary: func(ctx *callContext, data []byte, s *pool.Scratch) ([]byte, error) {
+		req := new(Req)
+		if err := (Request{data, ctx.route}).Decode(req); err != nil {
+			return nil, err
+		}
+		return callAndEncode(ctx, call, req, s)
+	}})
+}
+
+// HandleBytes is like [Handle] but skips the codec. h may append its reply to
+// buf, or return any other slice, which is only read. req and buf are valid
+// until h returns, and either may be the reply.
+func HandleBytes(s *Server, method string, h func(ctx context.Context, req, buf []byte) ([]byte, error)) {
+	unary := func(ctx *callContext, req []byte, s *pool.Scratch) ([]byte, error) {
+		reply, err := h(ctx, req, s.Bytes())
+		s.Fit(len(reply))
+		return reply, err
+	}
+	if len(s.cfg.interceptors) > 0 {
+		call := s.cfg.intercept(method, func(ctx context.Context, req any) (any, error) {
+			raw, ok := req.(RawMessage)
+			if !ok {
+				return nil, wrongRequest(req, raw)
+			}
+			reply, err := h(ctx, raw, nil)
+			return RawMessage(reply), err
+		})
+		unary = func(ctx *callContext, req []byte, s *pool.Scratch) ([]byte, error) {
+			return callAndEncode(ctx, call, RawMessage(req), s)
+		}
+	}
+	s.add(&handler{info: MethodInfo{Name: method, Kind: KindUnary}, unary: unary})
+}
+
+// HandleAny is like [Handle] for a handler whose types are known only at run
+// time. h decodes the request itself, and its reply goes through the codec
+// unless it is a [RawMessage].
+func HandleAny(s *Server, method string, h func(ctx context.Context, req Request) (any, error)) {
+	call := s.cfg.intercept(method, func(ctx context.Context, req any) (any, error) {
+		r, ok := req.(Request)
+		if !ok {
+			return nil, wrongRequest(req, r)
+		}
+		return h(ctx, r)
+	})
+	s.add(&handler{info: MethodInfo{Name: method, Kind: KindUnary}, unary: func(ctx *callContext, data []byte, s *pool.Scratch) ([]byte, error) {
+		return callAndEncode(ctx, call, Request{data, ctx.route}, s)
+	}})
+}
+
+// HandleStream is like [Handle] for a stream of untyped messages. For typed ones
+// see [ServerStreamMethod], [ClientStreamMethod] and [BidiStreamMethod].
+func HandleStream(s *Server, method string, h StreamHandler) {
+	s.addStream(MethodInfo{Name: method, Kind: KindBidiStream}, h)
+}
+
+func (s *Server) addStream(info MethodInfo, h StreamHandler) {
+	s.add(&handler{info: info, stream: s.cfg.interceptStream(info.Name, h)})
+}
+
+func callAndEncode(ctx *callContext, h UnaryHandler, req any, s *pool.Scratch) ([]byte, error) {
+	resp, err := h(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := encode(ctx.route.codec, s, resp)
+	if err != nil {
+		return nil, codecError(Internal, "encode the reply", err)
+	}
+	return reply, nil
+}
+
+func wrongRequest(got, want any) error {
+	return errorf(Internal, "an interceptor passed a %T to a handler that takes a %T", got, want)
+}

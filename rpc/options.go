@@ -1,0 +1,108 @@
+package rpc
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"time"
+)
+
+const (
+	defaultMaxMessage     = 64 << 20
+	largestMessage        = 1<<31 - 1<<20
+	defaultStreamWindow   = 64 << 10
+	smallestStreamWindow  = 1 << 10
+	defaultConnectTimeout = 20 * time.Second
+)
+
+// A ServerOption configures [NewServer].
+type ServerOption interface{ applyServer(*serverConfig) }
+
+// A ClientOption configures [Dial]. Every [CallOption] is one, and then applies
+// to all of the client's calls.
+type ClientOption interface{ applyClient(*clientConfig) }
+
+// An Option configures either a client or a server. In all options, a size,
+// count or duration that is not positive leaves the default in place.
+type Option interface {
+	ServerOption
+	ClientOption
+}
+
+// config is what both sides can set.
+type config struct {
+	tls            *tls.Config
+	logger         *slog.Logger
+	maxMessage     int
+	streamWindow   int
+	connectTimeout time.Duration
+}
+
+func defaultConfig() config {
+	return config{maxMessage: defaultMaxMessage, streamWindow: defaultStreamWindow, connectTimeout: defaultConnectTimeout}
+}
+
+func (c *config) log() *slog.Logger {
+	if c.logger != nil {
+		return c.logger
+	}
+	return slog.Default()
+}
+
+type option func(*config)
+
+func (o option) applyServer(c *serverConfig) { o(&c.config) }
+func (o option) applyClient(c *clientConfig) { o(&c.config) }
+
+func setPositive[T ~int | ~int64](setting *T, v T) {
+	if v > 0 {
+		*setting = v
+	}
+}
+
+// WithTLS encrypts connections. Without it nothing is encrypted, on any network.
+//
+// A client checks the certificate against the host it dials, unless cfg has a
+// ServerName. For mutual TLS, give the client a certificate and the server
+// ClientCAs. A server with ClientCAs and no ClientAuth requires and verifies a
+// certificate. A nil cfg means the zero configuration, never plain text.
+func WithTLS(cfg *tls.Config) Option {
+	return option(func(c *config) {
+		if c.tls = cfg.Clone(); c.tls == nil {
+			c.tls = &tls.Config{}
+		}
+		if c.tls.ClientCAs != nil && c.tls.ClientAuth == tls.NoClientCert {
+			c.tls.ClientAuth = tls.RequireAndVerifyClientCert
+		}
+	})
+}
+
+// WithLogger sets where to log. The default is slog.Default. Handler panics are
+// errors, refused and broken connections are warnings, and the comings and
+// goings of connections are at debug level.
+func WithLogger(l *slog.Logger) Option {
+	return option(func(c *config) { c.logger = l })
+}
+
+// WithMaxMessageSize sets the largest message that this side accepts: 64 MiB by
+// default, and at most 2047 MiB. The peer is told, and fails a larger one with
+// ResourceExhausted instead of sending it.
+func WithMaxMessageSize(bytes int) Option {
+	return option(func(c *config) { setPositive(&c.maxMessage, min(bytes, largestMessage)) })
+}
+
+// WithStreamWindow sets how much each stream may be sent ahead of its reader:
+// 64 KiB by default, and at least 1 KiB. The windows of a connection's busy
+// streams grow beyond that, by 32 MiB in all.
+func WithStreamWindow(bytes int) Option {
+	return option(func(c *config) {
+		if bytes > 0 {
+			c.streamWindow = min(max(bytes, smallestStreamWindow), largestMessage)
+		}
+	})
+}
+
+// WithConnectTimeout limits the time from the start of a connection to the end
+// of its handshakes. The default is 20 seconds.
+func WithConnectTimeout(d time.Duration) Option {
+	return option(func(c *config) { setPositive(&c.connectTimeout, d) })
+}

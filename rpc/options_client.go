@@ -1,0 +1,229 @@
+package rpc
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/ringrpc/ringrpc/codec"
+)
+
+const (
+	defaultMinBackoff  = 50 * time.Millisecond
+	defaultMaxBackoff  = 5 * time.Second
+	defaultRefresh     = 30 * time.Second
+	defaultMaxAttempts = 5
+)
+
+type clientConfig struct {
+	config
+	call               callConfig
+	dial               func(ctx context.Context, network, address string) (net.Conn, error)
+	lazy               bool
+	addresses          []string
+	connections        int
+	resolve            func(ctx context.Context, address string) ([]string, error)
+	refresh            time.Duration
+	minBackoff         time.Duration
+	maxBackoff         time.Duration
+	interceptors       []ClientInterceptor
+	streamInterceptors []ClientStreamInterceptor
+}
+
+func newClientConfig(address string, opts []ClientOption) clientConfig {
+	c := clientConfig{
+		config:      defaultConfig(),
+		call:        callConfig{maxRequest: largestMessage, maxReply: largestMessage, maxAttempts: defaultMaxAttempts},
+		dial:        new(net.Dialer).DialContext,
+		addresses:   []string{address},
+		connections: 1,
+		refresh:     defaultRefresh,
+		minBackoff:  defaultMinBackoff,
+		maxBackoff:  defaultMaxBackoff,
+	}
+	WithCodec(codec.MessagePack).applyClient(&c)
+	for _, o := range opts {
+		o.applyClient(&c)
+	}
+	c.call.captures = nil
+	c.maxBackoff = max(c.maxBackoff, c.minBackoff)
+	return c
+}
+
+type clientOption func(*clientConfig)
+
+func (o clientOption) applyClient(c *clientConfig) { o(c) }
+
+// WithDialer makes connections with dial, which is given the network and address
+// as they are. The default is a zero transport.Dialer; to configure one, pass its
+// DialContext method. That of a net.Dialer gives plain TCP or Unix sockets.
+func WithDialer(dial func(ctx context.Context, network, address string) (net.Conn, error)) ClientOption {
+	return clientOption(func(c *clientConfig) {
+		if dial != nil {
+			c.dial = dial
+		}
+	})
+}
+
+// WithLazyDial makes [Dial] return at once. The first call connects.
+func WithLazyDial() ClientOption {
+	return clientOption(func(c *clientConfig) { c.lazy = true })
+}
+
+// WithAddresses adds servers to the one given to [Dial]. Calls take turns among
+// the connections that are up.
+func WithAddresses(addresses ...string) ClientOption {
+	return clientOption(func(c *clientConfig) { c.addresses = append(c.addresses, addresses...) })
+}
+
+// WithConnections sets the number of connections to each server. The default is 1.
+func WithConnections(n int) ClientOption {
+	return clientOption(func(c *clientConfig) { setPositive(&c.connections, n) })
+}
+
+// WithDNS treats every IP address of a host name as a server of its own. It is
+// [WithResolver] with the system's resolver.
+func WithDNS(refresh time.Duration) ClientOption { return WithResolver(lookUp, refresh) }
+
+// WithResolver has resolve turn each of the client's addresses into those of its
+// servers. It is asked again every refresh (30 seconds by default), and sooner
+// when a connection fails. Calls to a server that is no longer listed run to
+// their end. An error or an empty list leaves the servers as they were.
+func WithResolver(resolve func(ctx context.Context, address string) ([]string, error), refresh time.Duration) ClientOption {
+	return clientOption(func(c *clientConfig) {
+		c.resolve = resolve
+		setPositive(&c.refresh, refresh)
+	})
+}
+
+// WithBackoff sets the pause between attempts to connect to a server. It doubles
+// from first to limit, by default from 50 ms to 5 s, and each pause is shortened
+// at random by up to half.
+func WithBackoff(first, limit time.Duration) ClientOption {
+	return clientOption(func(c *clientConfig) {
+		setPositive(&c.minBackoff, first)
+		setPositive(&c.maxBackoff, limit)
+	})
+}
+
+// WithClientInterceptors adds interceptors around unary calls of every kind. The
+// first is outermost. Retries happen inside the last.
+func WithClientInterceptors(interceptors ...ClientInterceptor) ClientOption {
+	return clientOption(func(c *clientConfig) { c.interceptors = append(c.interceptors, interceptors...) })
+}
+
+// WithClientStreamInterceptors adds interceptors around the opening of streams.
+// The first is outermost.
+func WithClientStreamInterceptors(interceptors ...ClientStreamInterceptor) ClientOption {
+	return clientOption(func(c *clientConfig) { c.streamInterceptors = append(c.streamInterceptors, interceptors...) })
+}
+
+// A CallOption configures one call or stream, or, given to [Dial], all of them.
+type CallOption interface {
+	ClientOption
+	applyCall(*callConfig)
+}
+
+type callConfig struct {
+	codec        codec.Codec
+	codecName    string
+	maxRequest   int
+	maxReply     int
+	maxAttempts  int
+	waitForReady bool
+	idempotent   bool
+	oneWay       bool
+	captures     []func(*outcome)
+}
+
+// with returns c changed by opts.
+func (c *callConfig) with(opts []CallOption) *callConfig {
+	if len(opts) == 0 {
+		return c
+	}
+	changed := *c
+	for _, o := range opts {
+		o.applyCall(&changed)
+	}
+	return &changed
+}
+
+// plus returns opts and one more, leaving the caller's slice alone.
+func plus(opts []CallOption, o CallOption) []CallOption { return append(slices.Clip(opts), o) }
+
+type callOption func(*callConfig)
+
+func (o callOption) applyCall(c *callConfig)     { o(c) }
+func (o callOption) applyClient(c *clientConfig) { o(&c.call) }
+
+// WithCodec chooses the codec, by default MessagePack. The server uses its own
+// of the same name, and answers Unimplemented if it needs one that it lacks.
+func WithCodec(c codec.Codec) CallOption {
+	name := c.Name()
+	return callOption(func(o *callConfig) { o.codec, o.codecName = c, name })
+}
+
+// WithWaitForReady says what happens when the last attempt to connect to every
+// server has failed. With true, a call, or Dial, waits for a connection until its
+// context ends. By default it fails at once with Unavailable.
+func WithWaitForReady(wait bool) CallOption {
+	return callOption(func(o *callConfig) { o.waitForReady = wait })
+}
+
+// WithIdempotent says that a unary call may safely run twice, so that it is sent
+// again if its connection is lost. Other calls are sent again only if they
+// cannot have run.
+func WithIdempotent() CallOption {
+	return callOption(func(o *callConfig) { o.idempotent = true })
+}
+
+// WithMaxAttempts limits how often a unary call is sent. The default is 5.
+func WithMaxAttempts(n int) CallOption {
+	return callOption(func(o *callConfig) { setPositive(&o.maxAttempts, n) })
+}
+
+// WithMaxRequestSize fails a call with ResourceExhausted rather than send a
+// larger message. The server's own limit holds as well.
+func WithMaxRequestSize(bytes int) CallOption {
+	return callOption(func(o *callConfig) { setPositive(&o.maxRequest, bytes) })
+}
+
+// WithMaxReplySize fails a call with ResourceExhausted if the server sends a
+// larger message. The client's [WithMaxMessageSize] holds as well.
+func WithMaxReplySize(bytes int) CallOption {
+	return callOption(func(o *callConfig) { setPositive(&o.maxReply, bytes) })
+}
+
+// An outcome is what can be captured from a call.
+type outcome struct {
+	peer            *Peer
+	header, trailer []byte
+}
+
+func capture(f func(*outcome)) CallOption {
+	return callOption(func(o *callConfig) { o.captures = append(o.captures, f) })
+}
+
+func (c *callConfig) report(o outcome) {
+	for _, f := range c.captures {
+		f(&o)
+	}
+}
+
+// CaptureHeader stores the server's header in md when a unary call returns, or
+// a stream's Recv fails or reports its end. Dial ignores it.
+func CaptureHeader(md *Metadata) CallOption {
+	return capture(func(o *outcome) { *md = decodeMetadata(o.header) })
+}
+
+// CaptureTrailer is like [CaptureHeader], for the trailer.
+func CaptureTrailer(md *Metadata) CallOption {
+	return capture(func(o *outcome) { *md = decodeMetadata(o.trailer) })
+}
+
+// CapturePeer is like [CaptureHeader], for the server that the call went to.
+// It leaves p alone if there was none.
+func CapturePeer(p *Peer) CallOption {
+	return capture(func(o *outcome) { *p = *o.peer })
+}

@@ -1,0 +1,127 @@
+package rpc
+
+import (
+	"context"
+
+	"github.com/ringrpc/ringrpc/codec"
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+)
+
+const (
+	defaultMaxConnections  = 16384
+	defaultMaxConnCalls    = 4096
+	defaultMaxConnBuffered = 256 << 20
+	defaultMaxBuffered     = 4 << 30
+)
+
+type serverConfig struct {
+	config
+	codecs             map[string]codec.Codec
+	maxConnections     int
+	maxConnCalls       int
+	maxConnBuffered    int64
+	maxCalls           int64 // 0 for no limit
+	maxBuffered        int64
+	authorize          func(context.Context, string) error
+	connContext        func(context.Context, Peer) context.Context
+	fallback           StreamHandler
+	interceptors       []ServerInterceptor
+	streamInterceptors []ServerStreamInterceptor
+}
+
+func newServerConfig(opts []ServerOption) serverConfig {
+	c := serverConfig{
+		config:          defaultConfig(),
+		codecs:          map[string]codec.Codec{},
+		maxConnections:  defaultMaxConnections,
+		maxConnCalls:    defaultMaxConnCalls,
+		maxConnBuffered: defaultMaxConnBuffered,
+		maxBuffered:     defaultMaxBuffered,
+	}
+	WithCodecs(codec.MessagePack, codec.Raw).applyServer(&c)
+	for _, o := range opts {
+		o.applyServer(&c)
+	}
+	c.maxConnBuffered = max(c.maxConnBuffered, int64(c.maxMessage)+rpcwire.MaxFields)
+	return c
+}
+
+type serverOption func(*serverConfig)
+
+func (o serverOption) applyServer(c *serverConfig) { o(c) }
+
+// WithCodecs gives a server more codecs than MessagePack and Raw. One with the
+// same name as an earlier one replaces it.
+func WithCodecs(codecs ...codec.Codec) ServerOption {
+	return serverOption(func(c *serverConfig) {
+		for _, each := range codecs {
+			c.codecs[each.Name()] = each
+		}
+	})
+}
+
+// WithMaxConnections limits a server's connections, to 16,384 by default.
+// Further clients are turned away with ResourceExhausted.
+func WithMaxConnections(n int) ServerOption {
+	return serverOption(func(c *serverConfig) { setPositive(&c.maxConnections, n) })
+}
+
+// WithMaxCallsPerConnection limits the calls and streams in flight on each
+// connection: 4,096 by default, and at most 65,536. Further ones wait in the
+// client. A cancelled call counts until its handler returns.
+func WithMaxCallsPerConnection(n int) ServerOption {
+	return serverOption(func(c *serverConfig) { setPositive(&c.maxConnCalls, min(n, rpcwire.MaxSlots)) })
+}
+
+// WithMaxBufferedPerConnection limits the total size of the requests over 8 KiB
+// that are in flight on each connection: 256 MiB by default, and never less
+// than one message of the largest size. Further ones wait in the client.
+func WithMaxBufferedPerConnection(bytes int64) ServerOption {
+	return serverOption(func(c *serverConfig) { setPositive(&c.maxConnBuffered, bytes) })
+}
+
+// WithMaxCalls limits the calls and streams in flight in the whole server.
+// Further ones fail with ResourceExhausted. By default there is no such limit.
+func WithMaxCalls(n int) ServerOption {
+	return serverOption(func(c *serverConfig) { setPositive(&c.maxCalls, int64(n)) })
+}
+
+// WithMaxBuffered limits the total size of the requests over 8 KiB that are in
+// flight in the whole server, to 4 GiB by default. Further ones fail with
+// ResourceExhausted.
+func WithMaxBuffered(bytes int64) ServerOption {
+	return serverOption(func(c *serverConfig) { setPositive(&c.maxBuffered, bytes) })
+}
+
+// WithAuthorizer has allow decide on every call and stream, built-in and unknown
+// methods included, before its request is decoded or an interceptor runs. It can
+// use [PeerOf] and [IncomingMetadata]. An error without a code of its own
+// reaches the client as PermissionDenied.
+func WithAuthorizer(allow func(ctx context.Context, method string) error) ServerOption {
+	return serverOption(func(c *serverConfig) { c.authorize = allow })
+}
+
+// WithConnContext calls f once for each connection, before its first call, with
+// a context that is cancelled when the connection ends. Handlers on the
+// connection see the values of the context that f returns.
+func WithConnContext(f func(ctx context.Context, client Peer) context.Context) ServerOption {
+	return serverOption(func(c *serverConfig) { c.connContext = f })
+}
+
+// WithFallback has h serve every method that has no handler of its own. It
+// learns the name from [MethodOf]. A unary call looks to it like a stream with
+// one message each way.
+func WithFallback(h StreamHandler) ServerOption {
+	return serverOption(func(c *serverConfig) { c.fallback = h })
+}
+
+// WithServerInterceptors adds interceptors around unary handlers. The first is outermost.
+func WithServerInterceptors(interceptors ...ServerInterceptor) ServerOption {
+	return serverOption(func(c *serverConfig) { c.interceptors = append(c.interceptors, interceptors...) })
+}
+
+// WithServerStreamInterceptors adds interceptors around stream handlers. The
+// first is outermost.
+func WithServerStreamInterceptors(interceptors ...ServerStreamInterceptor) ServerOption {
+	return serverOption(func(c *serverConfig) { c.streamInterceptors = append(c.streamInterceptors, interceptors...) })
+}

@@ -1,0 +1,45 @@
+package rpc
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+)
+
+// A Peer describes the other end of a connection.
+type Peer struct {
+	Addr      net.Addr
+	LocalAddr net.Addr
+	// Network is what carries the connection: "rdma", "iwarp" or "shm", or
+	// "plain" for anything else.
+	Network string
+	// TLS is nil without TLS. With mutual TLS, VerifiedChains says who the
+	// client is. It is shared between calls: do not change it.
+	TLS *tls.ConnectionState
+}
+
+// PeerOf returns the client of the call that ctx, a handler's context, belongs to.
+func PeerOf(ctx context.Context) (Peer, bool) {
+	if c := callOf(ctx); c != nil {
+		return c.route.conn.peer, true
+	}
+	return Peer{}, false
+}
+
+// MethodOf returns the method of the call that ctx, a handler's context,
+// belongs to, or "".
+func MethodOf(ctx context.Context) string {
+	if c := callOf(ctx); c != nil {
+		return c.route.name
+	}
+	return ""
+}
+
+// CodecOf returns the name of the codec that the client chose for the call that
+// ctx, a handler's context, belongs to, or "".
+func CodecOf(ctx context.Context) string {
+	if c := callOf(ctx); c != nil {
+		return c.route.codecName
+	}
+	return ""
+}

@@ -1,0 +1,225 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxRefusing is how many connections over the limit are told so at a time.
+	// Any more are just closed.
+	maxRefusing = 128
+
+	minAcceptPause = 5 * time.Millisecond
+	maxAcceptPause = time.Second
+)
+
+// A Server runs handlers for the calls that arrive on its listeners. It is safe
+// for concurrent use, and handlers may be added while it serves.
+type Server struct {
+	cfg       serverConfig
+	handlers  sync.Map // from name to *handler
+	calls     atomic.Int64
+	buffered  atomic.Int64
+	failures  atomic.Uint64
+	panics    atomic.Uint64
+	unhealthy atomic.Bool
+
+	stopping     context.Context // done once Shutdown or Close is called
+	beginStop    context.CancelFunc
+	closing      context.Context // done once Close is called
+	beginClose   context.CancelFunc
+	stopped      context.Context // done once Shutdown or Close has returned
+	announceStop context.CancelFunc
+	open         sync.WaitGroup // connections not yet closed
+
+	mu        sync.Mutex
+	listeners map[*net.Listener]struct{}
+	conns     map[*serverConn]struct{} // those past their handshakes
+	admitted  int                      // connections that are open or have handlers running
+	refusing  int
+	drained   chan struct{} // closed when stopping and admitted is 0
+	past      Stats         // of connections that have gone
+}
+
+// NewServer returns a server that has only the built-in methods, [HealthMethod]
+// and [ListMethod].
+func NewServer(opts ...ServerOption) *Server {
+	s := &Server{
+		cfg:       newServerConfig(opts),
+		listeners: map[*net.Listener]struct{}{},
+		conns:     map[*serverConn]struct{}{},
+		drained:   make(chan struct{}),
+	}
+	s.stopping, s.beginStop = context.WithCancel(context.Background())
+	s.closing, s.beginClose = context.WithCancel(context.Background())
+	s.stopped, s.announceStop = context.WithCancel(context.Background())
+	s.handleBuiltins()
+	return s
+}
+
+// Serve accepts connections from l, which it closes when it returns. It may run
+// on several listeners at once. It returns nil once Shutdown or Close has
+// returned, and otherwise the error that broke the listener. Temporary errors,
+// such as a lack of descriptors, are logged and waited out.
+func (s *Server) Serve(l net.Listener) error {
+	defer l.Close()
+	s.mu.Lock()
+	s.listeners[&l] = struct{}{}
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.listeners, &l)
+	}()
+	for wait := minAcceptPause; s.stopping.Err() == nil; {
+		conn, err := l.Accept()
+		switch {
+		case err == nil:
+			wait = minAcceptPause
+			s.admit(conn)
+		case s.stopping.Err() != nil:
+		case isTemporary(err):
+			s.cfg.log().Warn("rpc: cannot accept a connection", "address", l.Addr(), "error", err)
+			pause(s.stopping, wait, nil)
+			wait = min(2*wait, maxAcceptPause)
+		default:
+			return fmt.Errorf("rpc: serve %v: %w", l.Addr(), err)
+		}
+	}
+	<-s.stopped.Done()
+	return nil
+}
+
+func isTemporary(err error) bool {
+	var t interface{ Temporary() bool }
+	return errors.As(err, &t) && t.Temporary()
+}
+
+// admit starts the goroutine that owns conn.
+func (s *Server) admit(conn net.Conn) {
+	c := newServerConn(s)
+	s.mu.Lock()
+	count := &s.admitted
+	if s.admitted >= s.cfg.maxConnections {
+		c.unwelcome, count = true, &s.refusing
+	}
+	if s.stopping.Err() != nil || c.unwelcome && s.refusing >= maxRefusing {
+		s.mu.Unlock()
+		_ = conn.Close() // it was never used
+		return
+	}
+	*count++
+	s.open.Add(1)
+	s.mu.Unlock()
+	go func() {
+		c.serve(conn)
+		s.open.Done()
+		c.awaitHandlers()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if _, ok := s.conns[c]; ok {
+			delete(s.conns, c)
+			c.addStats(&s.past)
+		}
+		*count--
+		s.checkDrainedLocked()
+	}()
+}
+
+func (s *Server) register(c *serverConn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.conns[c] = struct{}{}
+	s.past.Connects++
+}
+
+func (s *Server) checkDrainedLocked() {
+	if s.stopping.Err() != nil && s.admitted+s.refusing == 0 && !isClosed(s.drained) {
+		close(s.drained)
+	}
+}
+
+// MoveAway asks the clients that are connected now to make their next calls on
+// new connections, which may lead to other servers. No call is lost, and the
+// server goes on accepting. Use it to spread load again after adding servers.
+func (s *Server) MoveAway() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.conns {
+		nudge(c.leave)
+	}
+}
+
+// Shutdown closes the listeners, asks clients to move away, and waits until
+// every handler has returned and every connection is closed. If ctx ends first
+// it returns ctx's error and leaves the rest running: call Close to end them.
+// A handler that calls Shutdown waits for itself.
+func (s *Server) Shutdown(ctx context.Context) error {
+	defer s.announceStop()
+	err := s.stop()
+	if isClosed(s.drained) {
+		return err
+	}
+	select {
+	case <-s.drained:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Close closes the listeners and connections at once, and cancels the contexts
+// of handlers without waiting for them to return. Closing twice is harmless.
+func (s *Server) Close() error {
+	defer s.announceStop()
+	s.beginClose()
+	err := s.stop()
+	s.open.Wait()
+	return err
+}
+
+// stop closes the listeners before clients are told, so that none comes back.
+func (s *Server) stop() error {
+	s.mu.Lock()
+	s.beginStop()
+	listeners := s.listeners
+	s.listeners = map[*net.Listener]struct{}{}
+	s.checkDrainedLocked()
+	s.mu.Unlock()
+	var errs []error
+	for l := range listeners {
+		if err := (*l).Close(); !errors.Is(err, net.ErrClosed) {
+			errs = append(errs, err)
+		}
+	}
+	s.MoveAway()
+	return errors.Join(errs...)
+}
+
+// reserve takes a call's share of the limits on the whole server.
+func (s *Server) reserve(charge int64) *Error {
+	if s.cfg.maxCalls > 0 && s.calls.Add(1) > s.cfg.maxCalls {
+		s.calls.Add(-1)
+		return errorf(ResourceExhausted, "the server is at its limit of %d calls in flight (see WithMaxCalls)", s.cfg.maxCalls)
+	}
+	if charge > 0 && s.buffered.Add(charge) > s.cfg.maxBuffered {
+		s.unreserve(charge)
+		return errorf(ResourceExhausted, "the server is at its limit of %d bytes of requests (see WithMaxBuffered)", s.cfg.maxBuffered)
+	}
+	return nil
+}
+
+func (s *Server) unreserve(charge int64) {
+	if s.cfg.maxCalls > 0 {
+		s.calls.Add(-1)
+	}
+	if charge > 0 {
+		s.buffered.Add(-charge)
+	}
+}

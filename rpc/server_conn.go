@@ -1,0 +1,245 @@
+package rpc
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+)
+
+// moveAwayGrace is how long after MoveAway new calls are still served: they may
+// have been on their way, and a one-way call or a stream cannot be sent again.
+const moveAwayGrace = 2 * time.Second
+
+var errServerClosed = errors.New("the server was closed")
+
+// A serverConn is a server's side of one connection. One goroutine runs serve
+// and then awaitHandlers. Workers come and go as calls need them.
+type serverConn struct {
+	session
+	server     *Server
+	unwelcome  bool            // it is over the limit, and will only be told so
+	values     context.Context // what handlers' contexts inherit
+	cheapWatch bool
+	leave      chan struct{} // asks serve to move the client away
+	summons    chan struct{} // wakes an idle worker
+	ended      chan struct{}
+	quiet      chan struct{} // closed when refusing and no call is active
+	hasWork    atomic.Bool   // the queue is not empty; written under mu
+
+	// Only the sink uses these.
+	routes   []*route
+	contexts []callContext // what is left of a slab
+
+	mu          sync.Mutex
+	slots       []*serverCall
+	buffered    int64 // the charges of the calls in slots
+	active      int   // calls whose replies have not been handed to the outbox
+	first, last *serverCall
+	free        []*serverCall
+	spinning    bool // a worker is polling, and will look at the queue next
+	standby     bool // a worker has been summoned, and has not yet run
+	idle        int  // workers waiting for a summons
+	welcomed    bool // it has been sent our settings
+	refusing    bool
+	cause       error // why it ended
+	calls       uint64
+}
+
+func newServerConn(s *Server) *serverConn {
+	return &serverConn{
+		server:  s,
+		values:  context.Background(),
+		leave:   make(chan struct{}, 1),
+		summons: make(chan struct{}, 1),
+		ended:   make(chan struct{}),
+		quiet:   make(chan struct{}),
+	}
+}
+
+// serve returns when it has closed the connection.
+func (c *serverConn) serve(conn net.Conn) {
+	s, cfg := c.server, &c.server.cfg
+	handshake, cancel := context.WithTimeout(s.stopping, cfg.connectTimeout)
+	defer cancel()
+	if cfg.tls != nil {
+		conn = tls.Server(conn, cfg.tls)
+	}
+	own := limits{maxMessage: cfg.maxMessage, streamWindow: int64(cfg.streamWindow), maxCalls: cfg.maxConnCalls, maxBuffered: cfg.maxConnBuffered}
+	if err := c.open(handshake, conn, own, c); err != nil {
+		c.end(err)
+		_ = c.conn.Close() // the handshake's error is the one to report
+		c.logEnd()
+		return
+	}
+	defer c.logEnd()
+	defer c.close()
+	if cfg.connContext != nil && !c.unwelcome {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		c.values = context.WithoutCancel(cfg.connContext(ctx, c.peer))
+	}
+	if !c.unwelcome {
+		s.register(c)
+	}
+	defer context.AfterFunc(s.closing, func() { c.end(errServerClosed) })()
+	c.cheapWatch = c.link.CheapWatch()
+	c.link.Attach(&c.session)
+	c.link.Watch()
+	if !c.awaitGreeting(handshake) {
+		return
+	}
+	cancel()
+	if c.unwelcome {
+		cfg.log().Warn("rpc: refused a connection: at the limit (see WithMaxConnections)", "client", c.peer.Addr, "limit", cfg.maxConnections)
+		waitFor(c.ended, lingerTime)
+		c.end(errRetired)
+		return
+	}
+	cfg.log().Debug("rpc: accepted a connection", "client", c.peer.Addr, "network", c.peer.Network)
+	if s.stopping.Err() != nil {
+		nudge(c.leave) // it may have registered too late to be told
+	}
+	select {
+	case <-c.ended:
+	case <-c.leave:
+		c.moveAway()
+	}
+}
+
+// awaitGreeting reports whether the client has been sent our settings, and so
+// may be making calls.
+func (c *serverConn) awaitGreeting(ctx context.Context) bool {
+	select {
+	case <-c.greeted:
+	case <-c.ended:
+	case <-ctx.Done():
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.welcomed {
+		c.endLocked(fmt.Errorf("the client sent no settings: %w", ctx.Err()))
+	}
+	return c.welcomed
+}
+
+func (c *serverConn) greet(*rpcwire.Fields) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cause != nil {
+		return nil
+	}
+	c.welcomed = true
+	settings := c.own.fields()
+	if c.unwelcome {
+		c.refuseLocked()
+		settings.Code = uint64(ResourceExhausted)
+		settings.Text = fmt.Appendf(nil, "the server is at its limit of %d connections (see WithMaxConnections)", c.server.cfg.maxConnections)
+	}
+	c.sendSettings(settings)
+	return nil
+}
+
+// moveAway ends the connection without losing a call. A client that is awake
+// closes it when its last call is over. One that is not finds out later, from
+// Goodbye, that whatever else it has sent did not run.
+func (c *serverConn) moveAway() {
+	c.control(rpcwire.Header{Type: rpcwire.MoveAway}, nil)
+	waitFor(c.ended, moveAwayGrace)
+	c.mu.Lock()
+	c.refuseLocked()
+	c.mu.Unlock()
+	select {
+	case <-c.quiet:
+	case <-c.ended:
+	}
+	// An end closes quiet too, with calls unanswered that may have run.
+	if !isClosed(c.ended) {
+		c.control(rpcwire.Header{Type: rpcwire.Goodbye}, nil)
+		c.awaitDelivery()
+		c.end(errRetired)
+	}
+}
+
+// awaitDelivery waits for the client to close, for as long as it is taking
+// delivery of replies.
+func (c *serverConn) awaitDelivery() {
+	for before := int64(-1); !isClosed(c.ended) && c.out.Backlog() != before; {
+		before = c.out.Backlog()
+		waitFor(c.ended, lingerTime)
+	}
+}
+
+func (c *serverConn) refuseLocked() {
+	c.refusing = true
+	c.checkQuietLocked()
+}
+
+func (c *serverConn) checkQuietLocked() {
+	if c.refusing && c.active == 0 && !isClosed(c.quiet) {
+		close(c.quiet)
+	}
+}
+
+func (c *serverConn) end(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.endLocked(cause)
+}
+
+func (c *serverConn) endLocked(cause error) {
+	if c.cause == nil {
+		c.cause = cause
+		close(c.ended)
+		close(c.summons)
+		c.idle = 0
+	}
+	for _, call := range c.slots {
+		switch {
+		case call == nil:
+		case call.arriving:
+			// The sink may be writing to it, so it is left to the collector.
+			c.vacateLocked(call)
+			c.active--
+		case !call.oneWay || errors.Is(cause, errServerClosed):
+			call.ctx.end(cancelled)
+		}
+	}
+	c.refuseLocked()
+}
+
+// awaitHandlers waits for the calls that outlive the connection.
+func (c *serverConn) awaitHandlers() {
+	select {
+	case <-c.quiet:
+	case <-c.server.closing.Done():
+		c.end(errServerClosed)
+		<-c.quiet
+	}
+}
+
+func (c *serverConn) logEnd() {
+	level := slog.LevelWarn
+	for _, ordinary := range []error{io.EOF, errRetired, errServerClosed, context.Canceled} {
+		if errors.Is(c.cause, ordinary) {
+			level = slog.LevelDebug
+		}
+	}
+	c.server.cfg.log().Log(context.Background(), level, "rpc: connection ended", "client", c.peer.Addr, "cause", c.cause)
+}
+
+func (c *serverConn) addStats(to *Stats) {
+	c.addTraffic(to)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	to.Calls += c.calls
+	to.InFlight += c.active
+}

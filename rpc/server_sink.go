@@ -1,0 +1,236 @@
+package rpc
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/ringrpc/ringrpc/codec"
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+	"github.com/ringrpc/ringrpc/rpc/internal/pool"
+)
+
+// inlineRequest is the largest request that needs no buffer from the pool.
+const inlineRequest = 256
+
+var errMovingAway = &Error{Code: Unavailable, Message: "the server takes no more calls on this connection"}
+
+// A route is a method and codec as one client named them.
+type route struct {
+	conn      *serverConn
+	name      string
+	codecName string
+	codec     codec.Codec
+	handler   atomic.Pointer[handler] // nil until it has been found
+}
+
+// A serverCall is a call from its first frame until its reply has been sent. It
+// belongs to the sink while it is arriving, and then to one worker.
+type serverCall struct {
+	inline [inlineRequest]byte
+	serverCallState
+}
+
+type serverCallState struct {
+	ctx      *callContext
+	next     *serverCall // in the queue
+	request  []byte
+	buffer   *pool.Buffer // behind request, unless that is inline
+	stream   *stream
+	refusal  *Error // the answer, if no handler is to run
+	size     int
+	charge   int64
+	reserved bool // it counts towards the limits on the whole server
+	arriving bool
+	oneWay   bool
+}
+
+// Frame implements rpcwire.Handler.
+func (c *serverConn) Frame(f *rpcwire.Frame) error {
+	switch f.Type {
+	case rpcwire.Request:
+		return c.request(f)
+	case rpcwire.Define:
+		if int(f.Method) != len(c.routes)+1 || f.Method > rpcwire.MaxMethods {
+			return fmt.Errorf("method number %d is out of sequence or over the limit", f.Method)
+		}
+		c.routes = append(c.routes, c.newRoute(f.Fields))
+	case rpcwire.Data, rpcwire.Cancel, rpcwire.Message, rpcwire.Window, rpcwire.Ask, rpcwire.CloseSend:
+		return c.callFrame(f)
+	}
+	return nil
+}
+
+func (c *serverConn) newRoute(f *rpcwire.Fields) *route {
+	r := &route{conn: c, name: string(f.Method), codecName: string(f.Codec)}
+	if r.codec = c.server.cfg.codecs[r.codecName]; r.codec == nil {
+		r.codec = missingCodec(r.codecName)
+	}
+	return r
+}
+
+func (c *serverConn) request(f *rpcwire.Frame) error {
+	size, err := c.checkSize(f)
+	if err != nil {
+		return err
+	}
+	ctx, err := c.newContext(f)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	if c.cause != nil {
+		c.mu.Unlock()
+		return nil
+	}
+	call, err := c.occupyLocked(ctx, rpcwire.Charge(size, len(f.Fields.Metadata)))
+	if err != nil {
+		c.mu.Unlock()
+		return err
+	}
+	call.size, call.oneWay = size, f.Flags&(rpcwire.OneWay|rpcwire.Stream) == rpcwire.OneWay
+	switch {
+	case call.refusal != nil:
+	case f.Flags&rpcwire.Stream != 0:
+		call.stream = newStream(ctx, &c.session)
+		call.stream.id = f.ID
+	case size <= inlineRequest && len(f.Chunk) == size:
+		call.request = call.inline[:size:size]
+		copy(call.request, f.Chunk)
+	default:
+		call.arriving = true
+		c.mu.Unlock()
+		call.buffer = pool.Get(size)
+		call.request = call.buffer.B[:0:size]
+		return c.fill(call, f.Chunk)
+	}
+	c.enqueueAndUnlock(call)
+	return nil
+}
+
+func (c *serverConn) newContext(f *rpcwire.Frame) (*callContext, error) {
+	var r *route
+	switch {
+	case f.Method == 0:
+		r = c.newRoute(f.Fields)
+	case int(f.Method) <= len(c.routes):
+		r = c.routes[f.Method-1]
+	default:
+		return nil, fmt.Errorf("method number %d was never defined", f.Method)
+	}
+	if len(c.contexts) == 0 {
+		c.contexts = make([]callContext, contextsPerSlab)
+	}
+	ctx := &c.contexts[0]
+	c.contexts = c.contexts[1:]
+	ctx.route, ctx.id = r, f.ID
+	if f.Fields.Timeout != 0 {
+		ctx.setTimeout(f.Fields.Timeout)
+	}
+	if len(f.Fields.Metadata) > 0 {
+		ctx.extra.Store(&contextExtra{incoming: bytes.Clone(f.Fields.Metadata)})
+	}
+	return ctx, nil
+}
+
+// occupyLocked puts a new call in its slot, if the client has kept to our limits.
+func (c *serverConn) occupyLocked(ctx *callContext, charge int64) (*serverCall, error) {
+	slot := int(ctx.id.Slot)
+	if slot >= c.own.maxCalls || c.buffered+charge > c.own.maxBuffered {
+		return nil, errors.New("a call is over the advertised limit of calls or bytes in flight")
+	}
+	if slot >= len(c.slots) {
+		c.slots = append(c.slots, make([]*serverCall, slot+1-len(c.slots))...)
+	}
+	if c.slots[slot] != nil {
+		return nil, fmt.Errorf("slot %d is in use", slot)
+	}
+	var call *serverCall
+	if n := len(c.free); n > 0 {
+		call, c.free = c.free[n-1], c.free[:n-1]
+	} else {
+		call = new(serverCall)
+	}
+	call.ctx, call.charge = ctx, charge
+	c.slots[slot] = call
+	c.buffered += charge
+	c.active++
+	c.calls++
+	if c.refusing {
+		call.refusal = errMovingAway
+	} else {
+		call.refusal = c.server.reserve(charge)
+		call.reserved = call.refusal == nil
+	}
+	return call, nil
+}
+
+// vacateLocked frees a call's slot. That must happen before the client can see
+// the end of the reply, since it may use the slot again at once.
+func (c *serverConn) vacateLocked(call *serverCall) {
+	c.slots[call.ctx.id.Slot] = nil
+	c.buffered -= call.charge
+	if call.reserved {
+		c.server.unreserve(call.charge)
+	}
+}
+
+// fill takes the next part of a request. It needs no lock to copy.
+func (c *serverConn) fill(call *serverCall, chunk []byte) error {
+	if len(chunk) > call.size-len(call.request) {
+		return errOverrun
+	}
+	if call.request = append(call.request, chunk...); len(call.request) == call.size {
+		c.mu.Lock()
+		if c.cause != nil {
+			c.mu.Unlock()
+			return nil
+		}
+		c.enqueueAndUnlock(call)
+	}
+	return nil
+}
+
+func (c *serverConn) callFrame(f *rpcwire.Frame) error {
+	c.mu.Lock()
+	var call *serverCall
+	if int(f.ID.Slot) < len(c.slots) && c.cause == nil {
+		call = c.slots[f.ID.Slot]
+	}
+	if call == nil || call.ctx.id != f.ID {
+		c.mu.Unlock()
+		return nil // it crossed with the reply
+	}
+	if f.Type == rpcwire.Cancel {
+		c.cancelAndUnlock(call, f.Fields.Code)
+		return nil
+	}
+	s, arriving := call.stream, call.arriving
+	c.mu.Unlock()
+	switch {
+	case arriving && f.Type == rpcwire.Data:
+		return c.fill(call, f.Chunk)
+	case s == nil:
+	case f.Type == rpcwire.CloseSend:
+		s.endRecv(io.EOF)
+	default:
+		return s.frame(f)
+	}
+	return nil
+}
+
+func (c *serverConn) cancelAndUnlock(call *serverCall, code uint64) {
+	why := cancelled
+	if code == uint64(DeadlineExceeded) {
+		why = expired // the client's clock ran out just ahead of ours
+	}
+	call.ctx.state.Or(clientLeft)
+	call.ctx.end(why)
+	if call.arriving {
+		c.enqueueAndUnlock(call) // only to be answered: its context has ended
+	} else {
+		c.mu.Unlock()
+	}
+}

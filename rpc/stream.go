@@ -1,0 +1,228 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+	"github.com/ringrpc/ringrpc/rpc/internal/flow"
+	"github.com/ringrpc/ringrpc/rpc/internal/outbox"
+	"github.com/ringrpc/ringrpc/rpc/internal/pool"
+)
+
+// maxCredit is more than any honest receiver grants.
+const maxCredit = 1 << 40
+
+// An event wakes the one goroutine that waits for it, spinning or parked.
+type event struct {
+	fired atomic.Bool
+	wake  chan struct{}
+}
+
+// Done implements link.Waiter.
+func (e *event) Done() bool { return e.fired.Load() }
+
+func (e *event) fire() {
+	if !e.fired.Load() {
+		e.fired.Store(true)
+		nudge(e.wake)
+	}
+}
+
+// A stream moves encoded messages both ways under flow control, in the same way
+// on either side. One goroutine may send while another receives.
+type stream struct {
+	session            *session
+	ctx                context.Context
+	id                 rpcwire.ID
+	readable, writable event
+	head               [2 * rpcwire.HeaderSize]byte // the sender's
+
+	mu       sync.Mutex
+	window   flow.Window
+	inbox    []*pool.Buffer
+	next     int          // the first unread message in inbox
+	arriving *pool.Buffer // a message of which missing bytes are still to come
+	missing  int
+	reading  bool
+	recvErr  error // what follows the last message
+	credit   int64
+	sendErr  error
+}
+
+func newStream(ctx context.Context, s *session) *stream {
+	st := &stream{session: s, ctx: ctx, window: flow.NewWindow(s.own.streamWindow, &s.reserve), credit: s.theirs.streamWindow}
+	st.readable.wake, st.writable.wake = make(chan struct{}, 1), make(chan struct{}, 1)
+	return st
+}
+
+// awaitLocked lets go of the lock until e fires or the context ends.
+func (s *stream) awaitLocked(e *event) {
+	e.fired.Store(false)
+	s.mu.Unlock()
+	if l := s.session.link; l.Spin(e) {
+		l.Watch()
+	} else {
+		select {
+		case <-e.wake:
+		case <-s.ctx.Done():
+		}
+	}
+	s.mu.Lock()
+}
+
+// send returns once the message has been copied or sent.
+func (s *stream) send(message []byte) error {
+	if err := s.takeCredit(flow.Cost(len(message))); err != nil {
+		return err
+	}
+	m := outbox.Message{Header: rpcwire.Header{Type: rpcwire.Message, ID: s.id}, Head: rpcwire.Start(s.head[:]), Body: message}
+	return s.session.out.Send(s.ctx, &m)
+}
+
+func (s *stream) takeCredit(cost int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for asked := false; ; asked = true {
+		if s.sendErr != nil {
+			return s.sendErr
+		}
+		if err := s.ctx.Err(); err != nil {
+			return err
+		}
+		if s.credit >= cost {
+			s.credit -= cost
+			return nil
+		}
+		if !asked {
+			s.sendCredit(rpcwire.Ask, cost)
+		}
+		s.awaitLocked(&s.writable)
+	}
+}
+
+// recv returns the next message, for the caller to release.
+func (s *stream) recv() (*pool.Buffer, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		if err := s.ctx.Err(); err != nil {
+			return nil, err
+		}
+		if s.next < len(s.inbox) {
+			return s.popLocked(), nil
+		}
+		if s.recvErr != nil {
+			return nil, s.recvErr
+		}
+		s.reading = true
+		s.grantLocked()
+		s.awaitLocked(&s.readable)
+		s.reading = false
+	}
+}
+
+func (s *stream) popLocked() *pool.Buffer {
+	b := s.inbox[s.next]
+	if s.next++; 2*s.next >= len(s.inbox) {
+		n := copy(s.inbox, s.inbox[s.next:])
+		clear(s.inbox[n:])
+		s.inbox, s.next = s.inbox[:n], 0
+	}
+	s.window.Read(flow.Cost(len(b.B)))
+	s.grantLocked()
+	return b
+}
+
+func (s *stream) grantLocked() {
+	if s.recvErr == nil {
+		if n := s.window.Grant(s.reading); n > 0 {
+			s.sendCredit(rpcwire.Window, n)
+		}
+	}
+}
+
+func (s *stream) sendCredit(t rpcwire.Type, n int64) {
+	s.session.control(rpcwire.Header{Type: t, ID: s.id}, &rpcwire.Fields{Credit: uint64(n)})
+}
+
+// frame takes a Message, Data, Ask or Window frame from the sink.
+func (s *stream) frame(f *rpcwire.Frame) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	credit := int64(min(f.Fields.Credit, maxCredit))
+	switch {
+	case f.Type == rpcwire.Window:
+		if s.credit += credit; s.credit >= maxCredit {
+			return errors.New("a stream was given impossible credit")
+		}
+		s.writable.fire()
+	case s.recvErr != nil:
+	case f.Type == rpcwire.Ask:
+		if credit > flow.Cost(s.session.own.maxMessage) || !s.window.Ask(credit) {
+			return errors.New("a stream asked for credit that it cannot need")
+		}
+		s.grantLocked()
+	case f.Type == rpcwire.Message:
+		size, err := s.session.checkSize(f)
+		if err != nil {
+			return err
+		}
+		if s.arriving != nil || !s.window.Arrive(flow.Cost(size)) {
+			return errors.New("a stream sent a message without credit, or inside another")
+		}
+		s.arriving, s.missing = pool.Get(size), size
+		return s.fillLocked(f.Chunk)
+	default:
+		return s.fillLocked(f.Chunk)
+	}
+	return nil
+}
+
+func (s *stream) fillLocked(chunk []byte) error {
+	if s.arriving == nil || len(chunk) > s.missing {
+		return errOverrun
+	}
+	s.arriving.B = append(s.arriving.B, chunk...)
+	if s.missing -= len(chunk); s.missing == 0 {
+		s.inbox, s.arriving = append(s.inbox, s.arriving), nil
+		s.readable.fire()
+	}
+	return nil
+}
+
+// endRecv makes recv return err after the messages that have arrived whole.
+func (s *stream) endRecv(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.recvErr == nil {
+		s.recvErr, s.arriving = err, nil
+		s.readable.fire()
+	}
+}
+
+// endSend makes send return err, and reports whether it was the first to.
+func (s *stream) endSend(err error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sendErr != nil {
+		return false
+	}
+	s.sendErr = err
+	s.writable.fire()
+	return true
+}
+
+// discard frees what the stream holds. Its context must have ended.
+func (s *stream) discard() {
+	s.endRecv(context.Canceled)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range s.inbox[s.next:] {
+		b.Release()
+	}
+	s.inbox, s.next = nil, 0
+	s.window.Close()
+}
