@@ -17,7 +17,7 @@ type DeviceInfo struct {
 	Addrs []netip.Addr
 	// Ports are the device's ports.
 	Ports []PortInfo
-	// Abilities are what the device can do. They are zero if Err is set.
+	// Abilities are what the device can do. They are zero if it cannot be opened.
 	Abilities verbs.Abilities
 	// File is the device file, such as "/dev/infiniband/uverbs0".
 	File string

@@ -1,0 +1,135 @@
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+	"github.com/ringrpc/ringrpc/transport/verbs/ibv/internal/sys"
+)
+
+// This file turns the numbers in completions and events into words.
+
+const (
+	remedyRefused = "check the port, and that the server listens on an RDMA device"
+	remedyPath    = "check that the peer is up, that the two ends' MTUs agree, and on RoCE that UDP port 4791 is not filtered"
+	remedyLog     = "see the kernel's log on both hosts"
+	remedyKey     = "check the key, the bounds and the region's rights, and that the region is open and in the connection's domain"
+	remedyPeer    = "see the peer's error and its kernel's log"
+)
+
+var statusCauses = map[uint32]verbs.Error{
+	sys.StatusLocalLength:     {Cause: "the message is longer than its receive or than the device allows", Remedy: "post larger receives", Err: verbs.ErrTooLong},
+	sys.StatusLocalOperation:  {Cause: "the device found the request inconsistent", Remedy: remedyLog, Err: verbs.ErrProtocol},
+	sys.StatusLocalProtection: {Cause: "a local buffer is not within a region that allows the request", Remedy: remedyKey, Err: verbs.ErrAccess},
+	sys.StatusBadResponse:     {Cause: "the peer sent an unexpected response", Remedy: remedyPeer, Err: verbs.ErrProtocol},
+	sys.StatusLocalAccess:     {Cause: "the peer wrote to memory that it has no right to", Remedy: remedyKey, Err: verbs.ErrAccess},
+	sys.StatusRemoteInvalid:   {Cause: "the peer found the request invalid", Remedy: "check that its receives are large enough and that it allows this operation at this read depth", Err: verbs.ErrProtocol},
+	sys.StatusRemoteAccess:    {Cause: "the peer refused access to its memory", Remedy: remedyKey, Err: verbs.ErrAccess},
+	sys.StatusRemoteOperation: {Cause: "the peer could not carry out the request", Remedy: "check the keys and sizes of its receives", Err: verbs.ErrProtocol},
+	sys.StatusRetries:         {Cause: "the peer acknowledged nothing within the retry limit", Remedy: remedyPath, Err: verbs.ErrUnreachable},
+	sys.StatusRNRRetries:      {Cause: "the peer had no receive posted", Remedy: "post receives before the peer sends, or set RNRRetries there", Err: verbs.ErrNoReceive},
+	sys.StatusRemoteAbort:     {Cause: "the peer abandoned the request", Remedy: remedyPeer, Err: verbs.ErrDisconnected},
+	sys.StatusFatal:           {Cause: "the device had a fatal error", Remedy: remedyLog, Err: syscall.EIO},
+	sys.StatusResponseTimeout: {Cause: "the peer's response did not come in time", Remedy: remedyPath, Err: verbs.ErrUnreachable},
+	sys.StatusGeneral:         {Cause: "the transport failed", Remedy: remedyLog, Err: verbs.ErrDisconnected},
+}
+
+// completionCause describes a failed completion of a request of kind op.
+func completionCause(op verbs.Op, wc *sys.WC) *verbs.Error {
+	if wc.Status == sys.StatusFlushed {
+		return errDisconnected
+	}
+	e, ok := statusCauses[wc.Status]
+	if !ok {
+		// The rest belong to kinds of queue and request that we do not make.
+		e = verbs.Error{Cause: "the device reported an error", Remedy: remedyLog, Err: syscall.EIO}
+	}
+	e.Op = op.String()
+	e.Cause += fmt.Sprintf(" (completion status %d, vendor code %#x)", wc.Status, wc.Vendor)
+	return &e
+}
+
+// asyncCauses has the device's events that end one connection.
+var asyncCauses = map[uint32]*verbs.Error{
+	sys.AsyncCQError:   {Cause: "the completion queue overflowed or failed", Remedy: remedyLog, Err: syscall.EIO},
+	sys.AsyncQPFatal:   {Cause: "the device shut the connection down", Remedy: remedyLog, Err: verbs.ErrDisconnected},
+	sys.AsyncQPRequest: {Cause: "the peer sent an invalid request", Remedy: remedyPeer, Err: verbs.ErrProtocol},
+	sys.AsyncQPAccess:  {Cause: "the peer tried to reach memory that it has no right to", Remedy: remedyKey, Err: verbs.ErrAccess},
+}
+
+// Reasons in an InfiniBand connection manager's REJ message.
+const (
+	rejectNoListener = 8
+	rejectByListener = 28
+)
+
+func rejectCause(reason int) verbs.Error {
+	e := verbs.Error{Err: syscall.ECONNREFUSED}
+	switch reason {
+	case 1, 2, 3:
+		e.Cause, e.Remedy = "the peer is out of queue pairs or other resources", "try again later"
+	case 4:
+		e.Cause, e.Remedy, e.Err = "the peer gave up waiting", remedyPath, verbs.ErrUnreachable
+	case rejectNoListener:
+		e.Cause, e.Remedy = "nobody listens there", remedyRefused
+	case 6, 7, 10:
+		e.Cause, e.Remedy = "the peer took the request for part of an earlier connection", "try again"
+	case 12, 13, 14, 15, 16, 17, 32:
+		e.Cause, e.Remedy = "the peer does not accept the path's addresses or class", "check that both ends use one RoCE version, partition and traffic class"
+	case 26:
+		e.Cause, e.Remedy = "the peer does not accept the path's MTU", "give the two interfaces the same MTU"
+	case 27:
+		e.Cause, e.Remedy = "the peer cannot serve so many Reads at once", "lower ReadDepth"
+	case rejectByListener:
+		e.Cause, e.Remedy = "the peer withdrew from the connection", remedyPeer
+	default:
+		e.Cause, e.Remedy = "the peer's connection manager refused the request", remedyLog
+	}
+	e.Cause += fmt.Sprintf(" (reject reason %d)", reason)
+	return e
+}
+
+// rejection returns the listener's refusal, if ev is one.
+func rejection(ev sys.Event) (*verbs.RejectError, bool) {
+	// On iWARP, siw reports a refusal as ECONNRESET and adapters as ECONNREFUSED.
+	byListener := ev.Status == rejectByListener || ev.Status == -int(syscall.ECONNRESET) ||
+		ev.Status == -int(syscall.ECONNREFUSED) && len(ev.Private) > 0
+	return &verbs.RejectError{PrivateData: ev.Private}, ev.Kind == sys.EventRejected && byListener
+}
+
+// eventCause describes a connection manager's event that came in place of the
+// expected one, or after the connection was made.
+func eventCause(op string, ev sys.Event) *verbs.Error {
+	errno := syscall.Errno(max(-ev.Status, 0))
+	var e verbs.Error
+	switch {
+	case ev.Kind == sys.EventAddrError:
+		if errno == 0 || errno == syscall.EPERM { // librdmacm's -1: it could not open the device
+			errno = syscall.ENODEV
+		}
+		return explainAddress(op, errno)
+	case ev.Kind == sys.EventRouteError:
+		e = verbs.Error{Cause: "the fabric has no path to this address", Remedy: "check that the port is active and, on InfiniBand, that a subnet manager runs", Err: verbs.ErrUnreachable}
+	case ev.Kind == sys.EventDisconnected:
+		e = *errDisconnected
+	case ev.Kind == sys.EventRejected && ev.Status > 0:
+		e = rejectCause(ev.Status)
+	case errno == syscall.ECONNREFUSED || ev.Kind == sys.EventUnreachable && ev.Status > 0: // the latter for datagrams
+		e = verbs.Error{Cause: "nobody listens there", Remedy: remedyRefused, Err: syscall.ECONNREFUSED}
+	case ev.Kind == sys.EventUnreachable:
+		e = verbs.Error{Cause: "the peer did not answer", Remedy: "check that it has an RDMA device of the same kind at this address; " + remedyPath, Err: verbs.ErrUnreachable}
+	case ev.Kind == sys.EventRejected:
+		e = verbs.Error{Cause: "the peer closed the connection while it was being made", Remedy: remedyPeer, Err: verbs.ErrDisconnected}
+	case ev.Kind == sys.EventConnectError:
+		e = verbs.Error{Cause: "the handshake failed", Remedy: "check that the peer speaks RDMA on this port; " + remedyLog, Err: verbs.ErrProtocol}
+	default:
+		e = verbs.Error{Cause: fmt.Sprintf("the connection manager sent event %d out of turn", ev.Kind), Remedy: remedyLog, Err: verbs.ErrProtocol}
+	}
+	if errno != 0 && !errors.Is(e.Err, errno) {
+		e.Cause += " (" + errno.Error() + ")"
+	}
+	e.Op = op
+	return &e
+}

@@ -1,0 +1,220 @@
+package ibv
+
+import (
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/ringrpc/ringrpc/buffers"
+	"github.com/ringrpc/ringrpc/transport/internal/sealed"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+	"github.com/ringrpc/ringrpc/transport/verbs/ibv/internal/sys"
+)
+
+const (
+	vendorSIW  = 0x626d74
+	maxMessage = 1 << 30
+	// maxReadDepth is the most that rdma_cm carries: 255 stands for "any".
+	maxReadDepth = math.MaxUint8 - 1
+)
+
+// A device is an open RDMA device. It stays open until the kernel has removed it
+// and its last user has left, so only a user may touch ctx.
+type device struct {
+	sealed.Impl
+	name, file string
+	identity   os.FileInfo // of its folder in sysfs
+	ctx        *sys.Context
+	can        verbs.Abilities
+	ports      uint8
+	iwarp, siw bool
+	vector     atomic.Uint32 // spreads the queues' interrupts
+	removed    atomic.Bool   // it takes no new users
+
+	// host.mu guards these.
+	users  map[*lifeline]int
+	gone   bool         // from sysfs, which follows removed
+	theirs *sys.Context // librdmacm's; only to compare
+	hold   sys.Hold
+
+	// A goroutine reads the device's events while it has queues.
+	events     *os.File
+	pumpMu     sync.Mutex
+	queueCount int
+	stopPump   func()
+
+	eventMu sync.Mutex
+	queues  map[uintptr]*lifeline // by an event's object
+}
+
+func openDevice(raw *sys.Device) (*device, error) {
+	d := &device{
+		name: raw.Name(), file: raw.File(), iwarp: raw.Transport == sys.TransportIWARP,
+		users: map[*lifeline]int{}, queues: map[uintptr]*lifeline{},
+	}
+	var err error
+	if d.identity, err = os.Stat(filepath.Join(sysfsDevices, d.file)); err != nil {
+		return nil, err
+	}
+	if d.ctx, err = raw.Open(); err != nil {
+		return nil, err
+	}
+	if err = d.query(); err == nil {
+		d.events, err = d.ctx.AsyncFile()
+	}
+	if err != nil {
+		_ = d.ctx.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *device) query() error {
+	a, err := d.ctx.Query()
+	if err != nil {
+		return err
+	}
+	d.ports, d.siw = a.Ports, a.Vendor == vendorSIW
+	d.can = verbs.Abilities{
+		Immediates: !d.iwarp, Atomics: a.Atomics != 0, InitiatorFirst: d.iwarp, Acknowledged: !d.iwarp, PinsMemory: true,
+		MaxSGEs: int(a.MaxSGEs), MaxReadSGEs: int(max(min(a.MaxReadSGEs, a.MaxSGEs), 1)),
+		MaxReadDepth: int(min(a.MaxInitiator, a.MaxResponder, maxReadDepth)), MaxMessage: maxMessage,
+	}
+	// Both queues must fit in one completion queue.
+	d.can.MaxQueueDepth = min(int(a.MaxQueue)-len(nudgeDelays), (int(a.MaxCQEs)-spareCompletions(d.can.MaxReadDepth))/2)
+	for i := range d.ports {
+		p, err := d.ctx.QueryPort(i + 1)
+		if err != nil {
+			return err
+		}
+		if p.MaxMessage > 0 {
+			d.can.MaxMessage = int(min(uint32(d.can.MaxMessage), p.MaxMessage))
+		}
+	}
+	return nil
+}
+
+func (d *device) close() {
+	// The device is gone, so there is nobody to report to.
+	_ = d.events.Close()
+	_ = d.ctx.Close()
+}
+
+func (d *device) Name() string               { return d.name }
+func (d *device) Abilities() verbs.Abilities { return d.can }
+
+func (d *device) Alloc(size int) (*buffers.Memory, error) { return buffers.Alloc(size) }
+
+// hasLeft reports whether the kernel has withdrawn the device. It needs no
+// descriptor, so it is right when the process has none to spare.
+func (d *device) hasLeft() bool {
+	now, err := os.Stat(filepath.Join(sysfsDevices, d.file))
+	return errors.Is(err, os.ErrNotExist) || err == nil && !os.SameFile(now, d.identity)
+}
+
+func (d *device) noteLocked(theirs *sys.Context) {
+	if d.theirs != theirs {
+		d.theirs, d.hold = theirs, theirs.Hold()
+	}
+}
+
+// join keeps the device open until a matching leave, and ends l if the device is
+// removed before then.
+func (d *device) join(op string, l *lifeline) error {
+	host.mu.Lock()
+	defer host.mu.Unlock()
+	return d.joinLocked(op, l)
+}
+
+func (d *device) joinLocked(op string, l *lifeline) error {
+	if d.removed.Load() {
+		return during(op, errRemoved(d.name))
+	}
+	d.users[l]++
+	return nil
+}
+
+func (d *device) leave(l *lifeline) {
+	host.mu.Lock()
+	defer host.mu.Unlock()
+	if d.users[l]--; d.users[l] == 0 {
+		delete(d.users, l)
+	}
+	if d.removed.Load() && len(d.users) == 0 {
+		host.scheduleLocked()
+	}
+}
+
+func (d *device) remove() {
+	host.mu.Lock()
+	defer host.mu.Unlock()
+	d.removeLocked()
+}
+
+func (d *device) removeLocked() {
+	if d.removed.Swap(true) {
+		return
+	}
+	cause := errRemoved(d.name)
+	for l := range d.users {
+		l.end(cause)
+	}
+}
+
+// explain is like the function, but knows that any call fails on a removed device.
+func (d *device) explain(op string, err error) *verbs.Error {
+	if d.removed.Load() || d.hasLeft() {
+		return during(op, errRemoved(d.name))
+	}
+	return explain(op, err)
+}
+
+// watch ends l when the device reports an error on one of objects, until stop.
+func (d *device) watch(l *lifeline, objects ...uintptr) (stop func()) {
+	d.eventMu.Lock()
+	for _, o := range objects {
+		d.queues[o] = l
+	}
+	d.eventMu.Unlock()
+	d.pumpMu.Lock()
+	defer d.pumpMu.Unlock()
+	if d.queueCount++; d.queueCount == 1 {
+		d.stopPump = pump(d.events, d.nextEvent)
+	}
+	return func() {
+		d.eventMu.Lock()
+		for _, o := range objects {
+			delete(d.queues, o)
+		}
+		d.eventMu.Unlock()
+		d.pumpMu.Lock()
+		defer d.pumpMu.Unlock()
+		if d.queueCount--; d.queueCount == 0 {
+			d.stopPump()
+		}
+	}
+}
+
+// nextEvent handles one of the device's events, or fails with EAGAIN.
+func (d *device) nextEvent() error {
+	d.eventMu.Lock()
+	defer d.eventMu.Unlock()
+	dead := false
+	err := d.ctx.NextEvent(func(e sys.AsyncEvent) {
+		dead = e.Kind == sys.AsyncDeviceFatal
+		if cause, l := asyncCauses[e.Kind], d.queues[e.Object]; cause != nil && l != nil {
+			l.end(cause)
+		}
+	})
+	if dead || is(err, syscall.EIO) {
+		cause := errRemoved(d.name)
+		for _, l := range d.queues {
+			l.end(cause)
+		}
+	}
+	return err
+}

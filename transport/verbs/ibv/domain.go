@@ -1,0 +1,156 @@
+package ibv
+
+import (
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/ringrpc/ringrpc/buffers"
+	"github.com/ringrpc/ringrpc/transport/internal/sealed"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+	"github.com/ringrpc/ringrpc/transport/verbs/ibv/internal/sys"
+)
+
+// A domain frees its protection domain when it is closed and the last thing in
+// it has gone, which may be a queue pair that is torn down in the background.
+type domain struct {
+	sealed.Impl
+	dev  *device
+	pd   *sys.PD
+	user *lifeline
+
+	mu     sync.Mutex
+	refs   int // its contents, and itself until closed
+	closed bool
+}
+
+func (d *device) NewDomain() (verbs.Domain, error) {
+	const op = "make a protection domain"
+	user := newLifeline()
+	if err := d.join(op, user); err != nil {
+		return nil, err
+	}
+	pd, err := d.ctx.NewPD()
+	if err != nil {
+		d.leave(user)
+		return nil, d.explain(op, err)
+	}
+	return &domain{dev: d, pd: pd, user: user, refs: 1}, nil
+}
+
+// enter returns dom, which must be open and d's, with one more reference.
+func (d *device) enter(op string, dom verbs.Domain) (*domain, error) {
+	ours, ok := dom.(*domain)
+	if !ok || ours.dev != d {
+		return nil, invalid(op, "the domain does not belong to device %s", d.name)
+	}
+	ours.mu.Lock()
+	defer ours.mu.Unlock()
+	if ours.closed {
+		return nil, &verbs.Error{Op: op, Cause: "the domain is closed", Err: net.ErrClosed}
+	}
+	ours.refs++
+	return ours, nil
+}
+
+func (d *domain) release() error {
+	d.mu.Lock()
+	d.refs--
+	last := d.refs == 0
+	d.mu.Unlock()
+	if !last {
+		return nil
+	}
+	defer d.dev.leave(d.user)
+	return d.dev.closed("free a protection domain", d.pd.Close())
+}
+
+// closed describes the result of destroying something. On a device that has been
+// removed, the kernel may have done it already.
+func (d *device) closed(op string, err error) error {
+	if err == nil || d.removed.Load() || d.hasLeft() {
+		return nil
+	}
+	return explain(op, err)
+}
+
+func (d *domain) Close() error {
+	d.mu.Lock()
+	again := d.closed
+	d.closed = true
+	d.mu.Unlock()
+	if again {
+		return nil
+	}
+	return d.release()
+}
+
+func (d *domain) Register(mem *buffers.Memory, access verbs.Access) (verbs.Region, error) {
+	if mem == nil {
+		return nil, invalid("register memory", "the memory is nil")
+	}
+	op := fmt.Sprintf("register %d bytes", mem.Len())
+	if _, err := d.dev.enter(op, d); err != nil {
+		return nil, err
+	}
+	mr, err := d.pd.Register(mem.Bytes(), d.dev.rights(access))
+	if err != nil {
+		if limit, ok := sys.MemoryLimit(); ok && limit == 0 && is(err, syscall.EPERM) {
+			err = syscall.ENOMEM
+		}
+		e := d.dev.explain(op, err)
+		if is(e.Err, syscall.EFAULT) {
+			e.Cause, e.Remedy = "the memory cannot be pinned with these rights", "check that it is mapped and writable, and not a shared mapping of a file on disk"
+		}
+		_ = d.release() // the first error says more
+		return nil, e
+	}
+	return &region{
+		domain: d, mem: mem, mr: mr, localKey: mr.LocalKey,
+		remote: verbs.Remote{Addr: sys.Address(mem.Bytes()), Key: mr.RemoteKey},
+	}, nil
+}
+
+// rights returns the flags that the device needs to honour access.
+func (d *device) rights(access verbs.Access) (flags uint32) {
+	if access&(verbs.LocalWrite|verbs.RemoteWrite|verbs.RemoteAtomic) != 0 {
+		flags |= sys.AccessLocalWrite
+	}
+	// To an iWARP adapter, the response to a Read is a Write from the peer.
+	if access&verbs.RemoteWrite != 0 || access&verbs.LocalWrite != 0 && d.iwarp && !d.siw {
+		flags |= sys.AccessRemoteWrite
+	}
+	if access&verbs.RemoteRead != 0 {
+		flags |= sys.AccessRemoteRead
+	}
+	if access&verbs.RemoteAtomic != 0 && d.can.Atomics {
+		flags |= sys.AccessRemoteAtomic
+	}
+	return flags
+}
+
+type region struct {
+	sealed.Impl
+	domain   *domain
+	mem      *buffers.Memory // a wrapped Go slice stays pinned while this is reachable
+	mr       *sys.MR
+	localKey uint32
+	remote   verbs.Remote
+	closed   atomic.Bool
+}
+
+func (r *region) LocalKey() uint32     { return r.localKey }
+func (r *region) Remote() verbs.Remote { return r.remote }
+
+func (r *region) Close() error {
+	if r.closed.Swap(true) {
+		return nil
+	}
+	if err := r.domain.dev.closed("deregister memory", r.mr.Close()); err != nil {
+		r.closed.Store(false)
+		return err
+	}
+	return r.domain.release()
+}

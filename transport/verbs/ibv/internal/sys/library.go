@@ -1,0 +1,110 @@
+// Package sys binds libibverbs and librdmacm, which it loads at run time. It
+// needs no headers: it declares the structures in Go, and a test compares them
+// with the real ones. Nothing else in it may be used until [Load] has succeeded.
+//
+// Pointers to the libraries' objects point into C memory. Where a structure in
+// Go memory refers to other Go memory it does so by a uintptr, and the caller
+// keeps that memory on the heap and alive during the call.
+//
+// Errors from calls are of type syscall.Errno.
+package sys
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+	"syscall"
+	"unsafe"
+)
+
+// A function is an entry point of a library.
+type function struct {
+	library, name string
+	addr          uintptr
+}
+
+var functions []*function
+
+func declare(library, name string) *function {
+	f := &function{library: library, name: name}
+	functions = append(functions, f)
+	return f
+}
+
+func fromVerbs(name string) *function { return declare("libibverbs.so.1", name) }
+func fromCM(name string) *function    { return declare("librdmacm.so.1", name) }
+
+// Load loads the libraries, once.
+func Load() error { return load() }
+
+var load = sync.OnceValue(func() error { return bind(functions) })
+
+func bind(functions []*function) error {
+	libraries := map[string]func(string) uintptr{}
+	for _, f := range functions {
+		if libraries[f.library] == nil {
+			lookup, err := open(f.library)
+			if err != nil {
+				return err
+			}
+			libraries[f.library] = lookup
+		}
+		if f.addr = libraries[f.library](f.name); f.addr == 0 {
+			return fmt.Errorf("%s is too old: it lacks %s", f.library, f.name)
+		}
+	}
+	return nil
+}
+
+// call calls f. As with syscall.Syscall, a pointer must be converted to uintptr
+// in the argument list itself.
+//
+//go:uintptrescapes
+//go:noinline
+func (f *function) call(args ...uintptr) (uintptr, syscall.Errno) {
+	var a [5]uintptr
+	copy(a[:], args)
+	return call5(f.addr, a)
+}
+
+// object interprets the result of a function that returns NULL and sets errno.
+func object[T any](r uintptr, errno syscall.Errno) (*T, error) {
+	if r == 0 {
+		return nil, orEIO(errno)
+	}
+	return *(**T)(unsafe.Pointer(&r)), nil
+}
+
+// failure interprets the result of a function that returns -1 and sets errno.
+func failure(r uintptr, errno syscall.Errno) error {
+	if int32(r) == 0 {
+		return nil
+	}
+	return orEIO(errno)
+}
+
+// status interprets the result of a function that returns an error number,
+// which some drivers negate.
+func status(r uintptr, _ syscall.Errno) error { return errnoOf(int(int32(r))) }
+
+func errnoOf(n int) error {
+	if n == 0 {
+		return nil
+	}
+	return syscall.Errno(max(n, -n))
+}
+
+func orEIO(errno syscall.Errno) error {
+	if errno == 0 {
+		return syscall.EIO
+	}
+	return errno
+}
+
+// addr returns the address of an object in C memory or on the heap.
+func addr[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
+
+func text(b []byte) string {
+	s, _, _ := bytes.Cut(b, []byte{0})
+	return string(s)
+}

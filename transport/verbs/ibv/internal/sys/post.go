@@ -1,0 +1,60 @@
+package sys
+
+import (
+	"runtime"
+	"syscall"
+	"unsafe"
+)
+
+// A Chain is a batch of requests under construction. Each request takes as many
+// of the SGEs as it says, in order. A Chain must be on the heap, and can be
+// reused without allocating.
+type Chain[WR SendWR | RecvWR] struct {
+	Requests []WR
+	SGEs     []SGE
+	bad      uintptr
+}
+
+// Reset empties the chain.
+func (c *Chain[WR]) Reset() { c.Requests, c.SGEs = c.Requests[:0], c.SGEs[:0] }
+
+// PostSend is ibv_post_send. It returns the number of requests posted.
+func (qp *QP) PostSend(c *Chain[SendWR]) (int, error) {
+	list := addr(unsafe.SliceData(c.SGEs))
+	for i := range c.Requests {
+		wr := &c.Requests[i]
+		wr.next, wr.list = addr(wr)+unsafe.Sizeof(*wr), list
+		list += uintptr(wr.SGEs) * unsafe.Sizeof(SGE{})
+	}
+	c.Requests[len(c.Requests)-1].next = 0
+	return c.post(qp.Context.postSend, qp)
+}
+
+// PostRecv is ibv_post_recv. It returns the number of requests posted.
+func (qp *QP) PostRecv(c *Chain[RecvWR]) (int, error) {
+	list := addr(unsafe.SliceData(c.SGEs))
+	for i := range c.Requests {
+		wr := &c.Requests[i]
+		wr.next, wr.list = addr(wr)+unsafe.Sizeof(*wr), list
+		list += uintptr(wr.SGEs) * unsafe.Sizeof(SGE{})
+	}
+	c.Requests[len(c.Requests)-1].next = 0
+	return c.post(qp.Context.postRecv, qp)
+}
+
+func (c *Chain[WR]) post(f uintptr, qp *QP) (int, error) {
+	first := addr(&c.Requests[0])
+	c.bad = 0
+	err := errnoOf(call3(f, addr(qp), first, addr(&c.bad)))
+	runtime.KeepAlive(c)
+	switch {
+	case c.bad != 0:
+		if err == nil {
+			err = syscall.EINVAL // siw's doorbell overwrites the error
+		}
+		return int((c.bad - first) / unsafe.Sizeof(c.Requests[0])), err
+	case err != nil:
+		return 0, err // rxe's doorbell failed, and names no request
+	}
+	return len(c.Requests), nil
+}

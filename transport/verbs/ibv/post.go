@@ -1,0 +1,205 @@
+package ibv
+
+import (
+	"encoding/binary"
+	"os"
+	"syscall"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+	"github.com/ringrpc/ringrpc/transport/verbs/ibv/internal/sys"
+)
+
+var opcodes = [...]uint32{
+	verbs.OpSend: sys.OpSend, verbs.OpWrite: sys.OpWrite, verbs.OpWriteImm: sys.OpWriteImm,
+	verbs.OpRead: sys.OpRead, verbs.OpFetchAdd: sys.OpFetchAdd, verbs.OpCompareSwap: sys.OpCompareSwap,
+}
+
+var pageSize = os.Getpagesize()
+
+func (q *queuePair) PostSend(batch []verbs.SendRequest) (int, error) {
+	if q.err != nil {
+		return 0, q.err
+	}
+	q.posting = batch
+	q.sends.Reset()
+	var refusal error
+	for i := 0; i < len(batch) && refusal == nil; i++ {
+		refusal = q.addSend(&batch[i])
+	}
+	n, err := q.flushSends(refusal)
+	q.posting = nil
+	if q.nudge.wanted && n > 0 {
+		q.nudge.start(q.raw)
+	}
+	return n, err
+}
+
+// check says why r, of size bytes, cannot be posted.
+func (q *queuePair) check(r *verbs.SendRequest, size int) *verbs.Error {
+	can := &q.dev.can
+	atomic := r.Op == verbs.OpFetchAdd || r.Op == verbs.OpCompareSwap
+	fetches := atomic || r.Op == verbs.OpRead
+	switch {
+	case int(r.Op) >= len(opcodes):
+		return invalid("", "it is not a request for the send queue")
+	case !q.connected:
+		return invalid("", "the queue pair is not connected")
+	case atomic && !can.Atomics:
+		return unsupported("", q.dev.name+" has no atomics", "use a device that has, or do it in a call")
+	case r.Op == verbs.OpWriteImm && !can.Immediates:
+		return unsupported("", q.dev.name+" is not known to have immediates", "post a Write and then a Send")
+	case len(r.SGEs) > q.cfg.SGEs:
+		return invalid("", "%d SGEs are more than the queue pair's %d", len(r.SGEs), q.cfg.SGEs)
+	case size > can.MaxMessage:
+		return invalid("", "%d bytes are more than the device's largest message of %d", size, can.MaxMessage)
+	case r.Flags&verbs.Inline != 0 && fetches:
+		return invalid("", "only a Send or Write can be inline")
+	case r.Flags&verbs.Inline != 0 && size > q.cfg.Inline:
+		return invalid("", "%d bytes are more than the queue pair's inline limit of %d", size, q.cfg.Inline)
+	case !fetches:
+		return nil
+	case q.cfg.ReadDepth == 0:
+		return invalid("", "the read depth is 0 at one end, which rules out Reads and atomics")
+	case len(r.SGEs) > can.MaxReadSGEs:
+		return invalid("", "%d SGEs are more than the device's %d for a Read", len(r.SGEs), can.MaxReadSGEs)
+	case atomic && (len(r.SGEs) != 1 || size != 8):
+		return invalid("", "an atomic needs one SGE of 8 bytes")
+	case atomic && r.Remote.Addr%8 != 0:
+		return invalid("", "the remote address %#x is not aligned to 8 bytes", r.Remote.Addr)
+	}
+	return nil
+}
+
+// addSend appends r to the chain, or says why not.
+func (q *queuePair) addSend(r *verbs.SendRequest) error {
+	size := r.Len()
+	if err := q.check(r, size); err != nil {
+		err.Op = "post " + r.Op.String()
+		return err
+	}
+	t, ok := q.slots.takeSend(r)
+	if !ok {
+		return errSendsFull
+	}
+	c := &q.sends
+	c.Requests = append(c.Requests, sys.SendWR{})
+	wr := &c.Requests[len(c.Requests)-1]
+	wr.ID, wr.Opcode, wr.Target, wr.Word = uint64(t), opcodes[r.Op], r.Remote.Addr, uint64(r.Remote.Key)
+	c.SGEs, wr.SGEs = q.appendSGEs(c.SGEs, r.SGEs, r.Op == verbs.OpRead)
+	switch r.Op {
+	case verbs.OpWriteImm:
+		binary.BigEndian.PutUint32(wr.Imm[:], r.Imm)
+	case verbs.OpFetchAdd:
+		wr.Word, wr.AtomicKey = r.Operand, r.Remote.Key
+	case verbs.OpCompareSwap:
+		wr.Word, wr.Swap, wr.AtomicKey = r.Compare, r.Operand, r.Remote.Key
+	}
+	// siw lends the pages of a large unsignalled request to TCP, which may read
+	// them after a later request has completed. Poll drops the extra completion.
+	if r.Flags&verbs.Signaled != 0 || q.dev.siw && size >= pageSize && r.Op != verbs.OpRead {
+		wr.Flags |= sys.SendSignaled
+	}
+	if r.Flags&verbs.Inline != 0 && size > 0 {
+		wr.Flags |= sys.SendInline
+	}
+	// siw fails a fenced Read. It has no atomics, and serves Reads in order.
+	if r.Flags&verbs.Fence != 0 && (!q.dev.siw || r.Op != verbs.OpRead) {
+		wr.Flags |= sys.SendFence
+	}
+	return nil
+}
+
+// appendSGEs appends the elements of list that are not empty, since some adapters
+// read a length of 0 as 2 GiB. For a list that receives data, siw needs at least
+// one, and an empty one will do.
+func (q *queuePair) appendSGEs(to []sys.SGE, list []verbs.SGE, sink bool) ([]sys.SGE, int32) {
+	before := len(to)
+	for i := range list {
+		if s := &list[i]; len(s.Buf) > 0 {
+			to = append(to, sys.SGE{Addr: sys.Address(s.Buf), Len: uint32(len(s.Buf)), Key: s.Key})
+		}
+	}
+	if len(to) == before && sink && q.dev.siw {
+		to = append(to, sys.SGE{})
+	}
+	return to, int32(len(to) - before)
+}
+
+// flushSends posts the chain. refusal is the reason why it is no longer.
+func (q *queuePair) flushSends(refusal error) (int, error) {
+	if len(q.sends.Requests) == 0 {
+		return 0, refusal
+	}
+	n, err := q.raw.PostSend(&q.sends)
+	if err == nil {
+		return n, refusal
+	}
+	if !isFull(err) {
+		return n, q.postFailed(err)
+	}
+	for i := range q.sends.Requests[n:] {
+		q.slots.returnSend(tag(q.sends.Requests[n+i].ID))
+	}
+	return n, errSendsFull
+}
+
+func isFull(err error) bool { return is(err, syscall.ENOMEM) || is(err, syscall.ENOSPC) }
+
+// postFailed ends the connection. The request passed our checks, so most likely
+// the queue pair had failed already, and Poll will find the cause.
+func (q *queuePair) postFailed(err error) error {
+	if is(err, syscall.EINVAL) || is(err, syscall.ENOTCONN) || is(err, syscall.ECONNRESET) || is(err, syscall.EPIPE) {
+		q.life.end(errDisconnected)
+	} else {
+		q.life.end(&verbs.Error{Op: "post", Cause: "the connection failed (" + err.Error() + ")", Remedy: remedyLog, Err: verbs.ErrDisconnected})
+	}
+	return q.life.cause.Load()
+}
+
+func (q *queuePair) PostRecv(batch []verbs.RecvRequest) (int, error) {
+	if q.err != nil {
+		return 0, q.err
+	}
+	q.recvs.Reset()
+	var refusal error
+	for i := 0; i < len(batch) && refusal == nil; i++ {
+		refusal = q.addRecv(batch[i].ID, batch[i].SGEs)
+	}
+	return q.flushRecvs(refusal)
+}
+
+func (q *queuePair) addRecv(id uint64, list []verbs.SGE) error {
+	if len(list) == 0 || len(list) > q.cfg.SGEs {
+		return invalid("post a receive", "it has %d SGEs and needs from 1 to %d", len(list), q.cfg.SGEs)
+	}
+	for i := range list {
+		if n := len(list[i].Buf); n > maxMessage {
+			return invalid("post a receive", "an SGE of %d bytes is longer than %d", n, maxMessage)
+		}
+	}
+	i := q.slots.recvs.take(record{id: id})
+	if i == noRecord {
+		return errRecvsFull
+	}
+	c, wr := &q.recvs, sys.RecvWR{ID: uint64(newTag(verbs.OpRecv, i))}
+	c.SGEs, wr.SGEs = q.appendSGEs(c.SGEs, list, true)
+	c.Requests = append(c.Requests, wr)
+	return nil
+}
+
+func (q *queuePair) flushRecvs(refusal error) (int, error) {
+	if len(q.recvs.Requests) == 0 {
+		return 0, refusal
+	}
+	n, err := q.raw.PostRecv(&q.recvs)
+	if err == nil {
+		return n, refusal
+	}
+	if !isFull(err) {
+		return n, q.postFailed(err)
+	}
+	for _, wr := range q.recvs.Requests[n:] {
+		q.slots.recvs.put(tag(wr.ID).record())
+	}
+	return n, errRecvsFull
+}

@@ -1,0 +1,102 @@
+package ibv
+
+import "github.com/ringrpc/ringrpc/transport/verbs"
+
+// A tag is the wr_id of a request: its kind, which a failed completion does not
+// give, and the number of its record if the user asked for a completion.
+type tag uint64
+
+func newTag(op verbs.Op, record int) tag { return tag(record+1)<<8 | tag(op) }
+
+func (t tag) op() verbs.Op { return verbs.Op(t) }
+func (t tag) record() int  { return int(t>>8) - 1 }
+
+const noRecord = -1
+
+// slots counts the requests in the two queues, so that every device is full at
+// the same point, and remembers their IDs.
+type slots struct {
+	sendDepth   uint64
+	sent, freed uint64 // counts of requests in the send queue
+	sends       records
+	recvs       records
+}
+
+func newSlots(cfg verbs.QueueConfig) slots {
+	return slots{
+		sendDepth: uint64(cfg.SendDepth),
+		sends:     newRecords(cfg.SendDepth + 2*cfg.ReadDepth), recvs: newRecords(cfg.RecvDepth),
+	}
+}
+
+// takeSend takes a slot in the send queue, if there is one.
+func (s *slots) takeSend(r *verbs.SendRequest) (tag, bool) {
+	if s.sent-s.freed == s.sendDepth {
+		return 0, false
+	}
+	i := noRecord
+	if r.Flags&verbs.Signaled != 0 {
+		if i = s.sends.take(record{id: r.ID, sent: s.sent + 1}); i == noRecord {
+			return 0, false
+		}
+	}
+	s.sent++
+	return newTag(r.Op, i), true
+}
+
+// returnSend gives back the slot of a request that was not posted after all.
+func (s *slots) returnSend(t tag) {
+	s.sent--
+	if t.record() != noRecord {
+		s.sends.put(t.record())
+	}
+}
+
+// complete frees the slots that a completion frees, and returns its request's ID.
+func (s *slots) complete(t tag) uint64 {
+	if t.op() == verbs.OpRecv {
+		return s.recvs.put(t.record()).id
+	}
+	r := s.sends.put(t.record())
+	s.freed = max(s.freed, r.sent)
+	return r.id
+}
+
+type record struct {
+	id   uint64
+	sent uint64 // the count that includes this request
+}
+
+type records struct {
+	all  []record
+	free []int32
+}
+
+func newRecords(n int) records {
+	r := records{all: make([]record, n), free: make([]int32, n)}
+	for i := range r.free {
+		r.free[i] = int32(i)
+	}
+	return r
+}
+
+// next returns the number that take will use, or noRecord.
+func (r *records) next() int {
+	if len(r.free) == 0 {
+		return noRecord
+	}
+	return int(r.free[len(r.free)-1])
+}
+
+func (r *records) take(rec record) int {
+	i := r.next()
+	if i != noRecord {
+		r.all[i], r.free = rec, r.free[:len(r.free)-1]
+	}
+	return i
+}
+
+func (r *records) put(i int) record {
+	r.free = append(r.free, int32(i))
+	return r.all[i]
+}
