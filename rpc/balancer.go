@@ -270,9 +270,10 @@ func (b *balancer) closeWhenEnded(c *clientConn) {
 	select {
 	case <-c.ended:
 	case <-b.ctx.Done():
-		c.abort()
-		c.link.Watch()
-		waitFor(c.ended, lingerTime)
+		if c.abort() {
+			c.link.Watch()
+			waitFor(c.ended, lingerTime)
+		}
 		c.endWith(errRetired, errClientClosed, settled)
 	}
 	c.close()

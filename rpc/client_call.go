@@ -81,6 +81,9 @@ func (c *clientConn) roundTrip(ctx context.Context, r *request, buf []byte) ([]b
 		return c.sendFailed(r, call, m.Begun, err)
 	}
 	if r.cfg.oneWay {
+		if m.Waited {
+			c.link.Watch()
+		}
 		return c.leave(r, call)
 	}
 	return c.await(ctx, r, call)
@@ -200,7 +203,9 @@ func (c *clientConn) leave(r *request, call *clientCall) ([]byte, fate, *Error) 
 		call.abandoned, call.reply = true, nil
 	}
 	c.mu.Unlock()
-	r.cfg.report(outcome{peer: &c.peer})
+	if r.cfg.captures != nil {
+		r.cfg.report(outcome{peer: &c.peer})
+	}
 	return nil, fate, err
 }
 

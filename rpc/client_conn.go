@@ -140,17 +140,20 @@ func (c *clientConn) endWith(cause error, err *Error, fate fate) {
 	}
 }
 
-// abort is the client's Close: it leaves only one-way calls in flight.
-func (c *clientConn) abort() {
+// abort is the client's Close. It leaves only one-way calls in flight, and
+// reports whether there are any.
+func (c *clientConn) abort() (oneWay bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.retireLocked()
 	for _, call := range c.slots {
-		if !call.oneWay || !call.abandoned {
+		if call.oneWay && call.abandoned {
+			oneWay = true
+		} else {
 			c.failLocked(call, errClientClosed, settled)
 		}
 	}
-	c.endIfIdleLocked()
+	return oneWay
 }
 
 func (c *clientConn) failLocked(call *clientCall, err *Error, fate fate) {

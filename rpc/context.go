@@ -205,16 +205,18 @@ func (c *callContext) finish() (trailer []byte) {
 		return nil
 	}
 	x.mu.Lock()
-	defer x.mu.Unlock()
 	x.announceLocked()
-	if len(x.header.encoded) > 0 {
-		c.sendHeaderLocked(x)
+	trailer, unsent := x.trailer.encoded, len(x.header.encoded) > 0
+	x.mu.Unlock()
+	if unsent {
+		c.closeHeader(context.Background())
 	}
-	return x.trailer.encoded
+	return trailer
 }
 
-// beginMessages sends the header, if there is one, ahead of a stream's first message.
-func (c *callContext) beginMessages() {
+// closeHeader sends the header, if there is one, and lets nothing be added to it.
+func (c *callContext) closeHeader(stop context.Context) {
+	c.awaitRoom(stop)
 	x := c.needExtra()
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -222,6 +224,12 @@ func (c *callContext) beginMessages() {
 		c.sendHeaderLocked(x)
 	}
 	x.header.sent = true
+}
+
+// awaitRoom keeps headers, which are sent under a lock that the sink needs, from
+// piling up for a slow client.
+func (c *callContext) awaitRoom(stop context.Context) {
+	_ = c.route.conn.out.AwaitRoom(stop) // whatever ended the wait ends the call too
 }
 
 func (c *callContext) sendHeaderLocked(x *contextExtra) {

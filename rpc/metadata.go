@@ -109,6 +109,9 @@ func SetHeader(ctx context.Context, md Metadata) error {
 
 // SendHeader is [SetHeader], and sends the header at once.
 func SendHeader(ctx context.Context, md Metadata) error {
+	if c := callOf(ctx); c != nil {
+		c.awaitRoom(c)
+	}
 	return withExtra(ctx, func(c *callContext, x *contextExtra) error {
 		if err := x.header.add(md); err != nil {
 			return err

@@ -201,6 +201,11 @@ func (c *serverConn) endLocked(cause error) {
 		close(c.ended)
 		close(c.summons)
 		c.idle = 0
+		if c.out != nil {
+			// First, or the client would hear that handlers were cancelled
+			// rather than that the connection was lost.
+			c.out.Close()
+		}
 	}
 	for _, call := range c.slots {
 		switch {

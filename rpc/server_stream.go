@@ -71,7 +71,7 @@ func (s *serverStream) Send(message any) error {
 	}
 	if !s.begun {
 		s.begun = true
-		s.ctx.beginMessages()
+		s.ctx.closeHeader(s.ctx)
 	}
 	if err := s.stream.send(data); err != nil {
 		if ended := s.ctx.Err(); ended != nil {

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -74,7 +75,7 @@ type session struct {
 	own      limits
 	theirs   limits // set before greeted is closed
 	greeted  chan struct{}
-	reserve  flow.Reserve
+	reserve  *flow.Reserve
 	received atomic.Uint64
 
 	// Only the sink uses these.
@@ -100,7 +101,7 @@ func (s *session) open(ctx context.Context, conn net.Conn, own limits, side side
 		s.link = socket.New(conn)
 	}
 	s.greeted = make(chan struct{})
-	s.reserve.Add(streamReserve)
+	s.reserve = flow.NewReserve(streamReserve, max(cmp.Or(own.maxBuffered, defaultMaxConnBuffered), flow.Cost(own.maxMessage)))
 	s.out = outbox.New(s.link, func(err error) {
 		// What the peer sent before it went is still worth reading, and the
 		// end of that will end the session.

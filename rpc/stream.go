@@ -53,7 +53,8 @@ type stream struct {
 }
 
 func newStream(ctx context.Context, s *session) *stream {
-	st := &stream{session: s, ctx: ctx, window: flow.NewWindow(s.own.streamWindow, &s.reserve), credit: s.theirs.streamWindow}
+	st := &stream{session: s, ctx: ctx, credit: s.theirs.streamWindow}
+	st.window = flow.NewWindow(s.own.streamWindow, s.reserve, st.grant)
 	st.readable.wake, st.writable.wake = make(chan struct{}, 1), make(chan struct{}, 1)
 	return st
 }
@@ -79,7 +80,11 @@ func (s *stream) send(message []byte) error {
 		return err
 	}
 	m := outbox.Message{Header: rpcwire.Header{Type: rpcwire.Message, ID: s.id}, Head: rpcwire.Start(s.head[:]), Body: message}
-	return s.session.out.Send(s.ctx, &m)
+	err := s.session.out.Send(s.ctx, &m)
+	if m.Waited {
+		s.session.link.Watch()
+	}
+	return err
 }
 
 func (s *stream) takeCredit(cost int64) error {
@@ -134,6 +139,12 @@ func (s *stream) popLocked() *pool.Buffer {
 	s.window.Read(flow.Cost(len(b.B)))
 	s.grantLocked()
 	return b
+}
+
+func (s *stream) grant() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.grantLocked()
 }
 
 func (s *stream) grantLocked() {

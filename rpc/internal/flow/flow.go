@@ -4,8 +4,6 @@
 // too little it asks, once, and waits.
 package flow
 
-import "sync/atomic"
-
 const (
 	// overhead is added to each message, so that empty ones are bounded too.
 	overhead = 64
@@ -19,38 +17,22 @@ const (
 // Cost returns the credit that a message of the given size takes.
 func Cost(size int) int64 { return int64(size) + overhead }
 
-// A Reserve is the memory from which the windows of one connection grow. It is
-// safe for concurrent use.
-type Reserve struct{ left atomic.Int64 }
-
-// Add puts n bytes into the reserve.
-func (r *Reserve) Add(n int64) { r.left.Add(n) }
-
-func (r *Reserve) take(n int64) bool {
-	for {
-		left := r.left.Load()
-		if left < n {
-			return false
-		}
-		if r.left.CompareAndSwap(left, left-n) {
-			return true
-		}
-	}
-}
-
 // A Window bounds the unread messages of one stream.
 type Window struct {
-	reserve  *Reserve
-	size     int64
-	borrowed int64 // the part of size that came from the reserve
-	credit   int64 // granted, and not yet used
-	unread   int64
-	wanted   int64 // what the sender has asked for, or 0
+	reserve *Reserve
+	retry   func()
+	loan    *loan // for a message that is larger than the window
+	size    int64
+	grown   int64 // the part of size that came from the reserve
+	credit  int64 // granted, and not yet used
+	unread  int64
+	wanted  int64 // what the sender has asked for, or 0
 }
 
 // NewWindow returns a window whose sender starts with size bytes of credit.
-func NewWindow(size int64, r *Reserve) Window {
-	return Window{reserve: r, size: size, credit: size}
+// It calls retry, on a new goroutine, when memory that Grant lacked has come free.
+func NewWindow(size int64, r *Reserve, retry func()) Window {
+	return Window{reserve: r, retry: retry, size: size, credit: size}
 }
 
 // Arrive records the start of a message, and reports whether it had credit.
@@ -65,7 +47,11 @@ func (w *Window) Arrive(cost int64) bool {
 }
 
 // Read records that the application has taken a message.
-func (w *Window) Read(cost int64) { w.unread -= cost }
+func (w *Window) Read(cost int64) {
+	if w.unread -= cost; w.credit+w.unread <= w.size {
+		w.repay()
+	}
+}
 
 // Ask records what the next message needs. It reports false for a second Ask
 // about the same message.
@@ -77,7 +63,7 @@ func (w *Window) Ask(cost int64) bool {
 
 // Grant returns the credit to send now, often 0. reading says whether the
 // application is waiting for a message; if so, and nothing is unread, the next
-// message is let in whatever its size.
+// message is let in whatever its size, as soon as the reserve can lend that much.
 func (w *Window) Grant(reading bool) int64 {
 	starved := reading && w.unread == 0
 	short := w.wanted - w.credit
@@ -86,9 +72,9 @@ func (w *Window) Grant(reading bool) int64 {
 	}
 	grant := w.size - w.credit - w.unread
 	switch {
-	case short > 0 && starved:
-		grant = max(grant, short)
 	case short > 0 && w.unread == 0 && grant >= short:
+	case short > 0 && starved && w.borrow():
+		grant = short
 	case grant < w.size/4:
 		return 0
 	}
@@ -104,15 +90,33 @@ func (w *Window) grow(starved bool) {
 	case starved:
 		target = min(2*w.size, maxDoubled)
 	}
-	if more := target - w.size; more > 0 && w.reserve.take(more) {
+	if more := target - w.size; more > 0 && w.reserve.grow(more) {
 		w.size += more
-		w.borrowed += more
+		w.grown += more
 	}
 }
 
-// Close returns what the window borrowed. It must not be used afterwards,
+// borrow reports whether the window has a loan that covers the next message.
+func (w *Window) borrow() bool {
+	if w.loan == nil {
+		w.loan = w.reserve.borrow(w.wanted, w.retry)
+	}
+	return w.loan.size >= w.wanted && w.reserve.made(w.loan)
+}
+
+func (w *Window) repay() {
+	if w.loan != nil {
+		w.reserve.repay(w.loan)
+		w.loan = nil
+	}
+}
+
+// Close returns what the window took. It must not be used afterwards,
 // except to be closed again.
 func (w *Window) Close() {
-	w.reserve.Add(w.borrowed)
-	w.borrowed = 0
+	w.repay()
+	if w.grown > 0 {
+		w.reserve.grow(-w.grown)
+		w.grown = 0
+	}
 }

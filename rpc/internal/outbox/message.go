@@ -11,9 +11,10 @@ type Interrupt interface {
 // A Message is a message on its way out.
 type Message struct {
 	rpcwire.Header
-	Head  []byte // from rpcwire.Start, with fields appended
-	Body  []byte
-	Begun bool // some of it has been sent
+	Head   []byte // from rpcwire.Start, with fields appended
+	Body   []byte
+	Begun  bool // some of it has been sent
+	Waited bool // it waited for the link, which may have left that unwatched
 }
 
 // Send is Prepare and then Push.
@@ -35,10 +36,11 @@ func (o *Outbox) Prepare(stop Interrupt, m *Message) error {
 	if o.backlog.Load() < softLimit {
 		return nil
 	}
-	return o.awaitBacklog(stop)
+	return o.AwaitRoom(stop)
 }
 
 func (o *Outbox) prepareLarge(stop Interrupt, m *Message) error {
+	m.Waited = true
 	if len(m.Head)+len(m.Body) > o.maxWrite && len(m.Body) > 0 {
 		m.Head = rpcwire.AppendNumber(m.Head, rpcwire.TagSize, uint64(len(m.Body)))
 	}
@@ -70,7 +72,7 @@ func (o *Outbox) awaitLink(stop Interrupt, n int) error {
 		return ErrClosed
 	}
 	defer func() { <-o.turn }()
-	if err := o.awaitBacklog(stop); err != nil {
+	if err := o.AwaitRoom(stop); err != nil {
 		return err
 	}
 	if err := o.link.WaitWritable(stop.Done(), n); err != nil {
@@ -82,7 +84,8 @@ func (o *Outbox) awaitLink(stop Interrupt, n int) error {
 	return stop.Err()
 }
 
-func (o *Outbox) awaitBacklog(stop Interrupt) error {
+// AwaitRoom waits while the backlog is long.
+func (o *Outbox) AwaitRoom(stop Interrupt) error {
 	for o.backlog.Load() >= softLimit {
 		o.mu.Lock()
 		if o.backlog.Load() < softLimit {
