@@ -3,6 +3,7 @@ package ring
 import (
 	"math/bits"
 
+	wire "github.com/ringrpc/ringrpc/internal/ringwire"
 	"github.com/ringrpc/ringrpc/transport/verbs"
 )
 
@@ -28,13 +29,13 @@ func (e *Engine) Nudge() {
 }
 
 // Ping asks the peer for a signal.
-func (e *Engine) Ping() { e.queue(KindPing) }
+func (e *Engine) Ping() { e.queue(wire.KindPing) }
 
 // Finish ends the outbound stream after what has been written.
 func (e *Engine) Finish() {
 	if !e.finished {
 		e.finished = true
-		e.queue(KindFinish)
+		e.queue(wire.KindFinish)
 	}
 }
 
@@ -43,7 +44,7 @@ func (e *Engine) Finish() {
 func (e *Engine) Close() {
 	if !e.closed {
 		e.finished, e.closed = true, true
-		e.queue(KindClose)
+		e.queue(wire.KindClose)
 	}
 }
 
@@ -65,16 +66,16 @@ func (e *Engine) Delivered() bool {
 // Over reports whether the connection may be taken down. The end that closes
 // does that, once the other has answered: on iWARP a disconnect can destroy what
 // is still on its way, and the answer shows that nothing is.
-func (e *Engine) Over() bool { return e.closeAck && e.pending&(1<<KindCloseAck) == 0 }
+func (e *Engine) Over() bool { return e.closeAck && e.pending&(1<<wire.KindCloseAck) == 0 }
 
-func (e *Engine) queue(k Kind) {
+func (e *Engine) queue(k wire.Kind) {
 	e.pending |= 1 << k
 	e.flush()
 }
 
 // addControl adds the control signals that wait, or one for credits alone.
 func (e *Engine) addControl() {
-	const ends = 1<<KindFinish | 1<<KindClose
+	const ends = 1<<wire.KindFinish | 1<<wire.KindClose
 	if e.peerClosed {
 		e.pending &^= ends
 	}
@@ -83,19 +84,19 @@ func (e *Engine) addControl() {
 		if e.unannounced() {
 			ready &^= ends
 		}
-		kind := KindCredit
+		kind := wire.KindCredit
 		if ready != 0 {
-			kind = Kind(bits.TrailingZeros8(ready))
+			kind = wire.Kind(bits.TrailingZeros8(ready))
 		} else if !e.credits.due() {
 			return
 		}
 		e.pending &^= 1 << kind
-		r := e.addSend(controlSignal(kind, e.spend(false)), nil)
+		r := e.addSend(wire.ControlSignal(kind, e.spend(false)), nil)
 		switch kind {
-		case KindClose:
+		case wire.KindClose:
 			r.Flags |= verbs.Signaled
 			e.closeID, e.closeSent = r.ID, true
-		case KindNoticeCredit:
+		case wire.KindNoticeCredit:
 			e.notices.owed -= NoticeWindow / 2
 			e.returnNotices()
 		}

@@ -3,6 +3,7 @@ package ring
 import (
 	"fmt"
 
+	wire "github.com/ringrpc/ringrpc/internal/ringwire"
 	"github.com/ringrpc/ringrpc/transport/verbs"
 )
 
@@ -53,29 +54,29 @@ func (c *credits) due() bool {
 
 // spend takes a receive credit for one signal and returns what that signal
 // gives back.
-func (c *credits) spend(data bool) grant {
-	var g grant
-	if debt, unit := int(c.consumed-c.returned), c.inSize/ringUnits; debt >= unit {
-		g.units = debt / unit
-		c.returned += uint64(g.units * unit)
+func (c *credits) spend(data bool) wire.Grant {
+	var g wire.Grant
+	if debt, unit := int(c.consumed-c.returned), c.inSize/wire.RingUnits; debt >= unit {
+		g.Units = debt / unit
+		c.returned += uint64(g.Units * unit)
 	}
 	switch {
 	case !data:
-		g.receives = c.owed
+		g.Receives = c.owed
 	case c.sendable == 1 || c.owed >= min(repostBatch, c.owedLimit-1):
-		g.receives = min(c.owed, maxDataReceives)
+		g.Receives = min(c.owed, wire.MaxDataReceives)
 	}
-	c.owed -= g.receives
+	c.owed -= g.Receives
 	c.sendable--
 	return g
 }
 
 // accept books a signal from the peer, unless it is impossible.
-func (c *credits) accept(s Signal) error {
-	g := s.grant()
-	space := g.units * (c.outSize / ringUnits)
-	if used := c.peerDepth - c.sendable; g.receives > used {
-		return violation("it returned %d receives when %d were in use", g.receives, used)
+func (c *credits) accept(s wire.Signal) error {
+	g := s.Grant()
+	space := g.Units * (c.outSize / wire.RingUnits)
+	if used := c.peerDepth - c.sendable; g.Receives > used {
+		return violation("it returned %d receives when %d were in use", g.Receives, used)
 	}
 	if used := int(c.announced - c.freed); space > used {
 		return violation("it returned %d bytes of its ring when %d were in use", space, used)
@@ -83,7 +84,7 @@ func (c *credits) accept(s Signal) error {
 	if free := c.inSize - int(c.received-c.returned); s.Length() > free {
 		return violation("it announced %d bytes when the ring had room for %d", s.Length(), free)
 	}
-	c.sendable += g.receives
+	c.sendable += g.Receives
 	c.freed += uint64(space)
 	c.received += uint64(s.Length())
 	c.owed++

@@ -5,15 +5,16 @@ package ring
 
 import (
 	"github.com/ringrpc/ringrpc/buffers"
+	wire "github.com/ringrpc/ringrpc/internal/ringwire"
 	"github.com/ringrpc/ringrpc/transport/verbs"
 )
 
 // The limits of the sizes that an end may choose.
 const (
-	MinSize  = 4 << 10
-	MaxSize  = 1 << 30
-	MinDepth = 4
-	MaxDepth = 2048
+	MinSize  = wire.MinRing
+	MaxSize  = wire.MaxRing
+	MinDepth = wire.MinDepth
+	MaxDepth = wire.MaxDepth
 )
 
 const (

@@ -1,6 +1,10 @@
 package ring
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	wire "github.com/ringrpc/ringrpc/internal/ringwire"
+)
 
 // NoticeWindow is the most notices that may wait for the peer's application.
 const NoticeWindow = 256
@@ -50,6 +54,6 @@ func (e *Engine) TakeNotice() uint32 {
 
 func (e *Engine) returnNotices() {
 	if e.notices.owed >= NoticeWindow/2 {
-		e.pending |= 1 << KindNoticeCredit
+		e.pending |= 1 << wire.KindNoticeCredit
 	}
 }

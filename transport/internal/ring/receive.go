@@ -3,6 +3,7 @@ package ring
 import (
 	"encoding/binary"
 
+	wire "github.com/ringrpc/ringrpc/internal/ringwire"
 	"github.com/ringrpc/ringrpc/transport/verbs"
 )
 
@@ -53,8 +54,8 @@ func (e *Engine) pollOnce() bool {
 	for i := 0; i < n && err == nil; i++ {
 		switch c := &e.polled[i]; c.Op {
 		case verbs.OpRecvImm:
-			if err = e.handle(Signal(c.Imm), nil); err == nil {
-				e.tapImmediate(false, Signal(c.Imm))
+			if err = e.handle(wire.Signal(c.Imm), nil); err == nil {
+				e.tapImmediate(false, wire.Signal(c.Imm))
 			}
 		case verbs.OpRecv:
 			err = e.handleSend(e.rq.buffer(c.ID)[:min(c.Len, recvSlotSize)])
@@ -70,9 +71,9 @@ func (e *Engine) pollOnce() bool {
 func (e *Engine) handleSend(message []byte) (err error) {
 	switch {
 	case len(message) >= 4:
-		err = e.handle(Signal(binary.BigEndian.Uint32(message)), message[4:])
+		err = e.handle(wire.Signal(binary.BigEndian.Uint32(message)), message[4:])
 	case len(message) == 0 && e.heard == 0:
-		err = e.handle(controlSignal(KindPing, grant{}), nil)
+		err = e.handle(wire.ControlSignal(wire.KindPing, wire.Grant{}), nil)
 	default:
 		err = violation("it sent a signal of %d bytes", len(message))
 	}
@@ -82,7 +83,7 @@ func (e *Engine) handleSend(message []byte) (err error) {
 	return err
 }
 
-func (e *Engine) handle(s Signal, value []byte) error {
+func (e *Engine) handle(s wire.Signal, value []byte) error {
 	if e.peerFinished && s.Length() > 0 {
 		return violation("it sent data after the end of its stream")
 	}
@@ -92,26 +93,26 @@ func (e *Engine) handle(s Signal, value []byte) error {
 	}
 	e.heard++
 	switch s.Kind() {
-	case KindData:
+	case wire.KindData:
 		if e.terms.Tap != nil {
 			first, second := e.terms.In.Span(start, s.Length())
 			e.tapData(false, int(start&uint64(e.credits.inSize-1)), first, 0, second)
 		}
-	case KindPing:
-		e.pending |= 1 << KindPong
-	case KindFinish:
+	case wire.KindPing:
+		e.pending |= 1 << wire.KindPong
+	case wire.KindFinish:
 		e.peerFinished = true
-	case KindClose:
+	case wire.KindClose:
 		e.peerFinished, e.peerClosed = true, true
-		e.pending |= 1 << KindCloseAck
-	case KindCloseAck:
+		e.pending |= 1 << wire.KindCloseAck
+	case wire.KindCloseAck:
 		if !e.closeSent {
 			return violation("it answered a close that was not sent")
 		}
 		e.closeAck = true
-	case KindNotice:
+	case wire.KindNotice:
 		return e.notices.arrive(value)
-	case KindNoticeCredit:
+	case wire.KindNoticeCredit:
 		return e.notices.refill()
 	}
 	return nil

@@ -3,6 +3,7 @@ package ring
 import (
 	"encoding/binary"
 
+	wire "github.com/ringrpc/ringrpc/internal/ringwire"
 	"github.com/ringrpc/ringrpc/transport/verbs"
 )
 
@@ -100,12 +101,12 @@ func (e *Engine) addData() {
 		if staged := int(c.written - e.posted); staged > 0 && e.sq.has(slotsPerPiece) {
 			e.addWrites(e.terms.Staging.Span(e.posted, min(staged, e.piece)))
 		}
-		length := min(int(e.posted-c.announced), maxSignalLength)
+		length := min(int(e.posted-c.announced), wire.MaxSignalLength)
 		if length == 0 || !e.sq.has(1) {
 			return
 		}
 		c.announced += uint64(length)
-		s := dataSignal(length, e.spend(true))
+		s := wire.DataSignal(length, e.spend(true))
 		if !e.terms.Immediates {
 			e.addSend(s, nil)
 			continue
@@ -145,7 +146,7 @@ func (e *Engine) addWrite(a, b []byte) {
 }
 
 // addSend adds a Send of s, followed by up to four bytes of value.
-func (e *Engine) addSend(s Signal, value []byte) *verbs.SendRequest {
+func (e *Engine) addSend(s wire.Signal, value []byte) *verbs.SendRequest {
 	message := append(binary.BigEndian.AppendUint32(e.sq.word()[:0], uint32(s)), value...)
 	if e.terms.Tap != nil {
 		e.terms.Tap.Signal(true, message)
@@ -155,11 +156,11 @@ func (e *Engine) addSend(s Signal, value []byte) *verbs.SendRequest {
 
 // spend takes a credit for a signal, and reposts the receives that the signal
 // gives back before the peer can hear of them.
-func (e *Engine) spend(data bool) grant {
+func (e *Engine) spend(data bool) wire.Grant {
 	e.signals++
 	g := e.credits.spend(data)
-	if g.receives > 0 && e.err == nil {
-		e.err = e.rq.post(g.receives)
+	if g.Receives > 0 && e.err == nil {
+		e.err = e.rq.post(g.Receives)
 	}
 	return g
 }
@@ -176,7 +177,7 @@ func (e *Engine) tapData(out bool, offsetA int, a []byte, offsetB int, b []byte)
 	}
 }
 
-func (e *Engine) tapImmediate(out bool, s Signal) {
+func (e *Engine) tapImmediate(out bool, s wire.Signal) {
 	if e.terms.Tap != nil {
 		e.terms.Tap.Signal(out, binary.BigEndian.AppendUint32(nil, uint32(s)))
 	}

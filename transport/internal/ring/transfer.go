@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	wire "github.com/ringrpc/ringrpc/internal/ringwire"
 	"github.com/ringrpc/ringrpc/transport/verbs"
 )
 
@@ -80,7 +81,7 @@ func (e *Engine) addTransfers() {
 			}
 			var value [4]byte
 			binary.BigEndian.PutUint32(value[:], t.Notice)
-			e.addSend(controlSignal(KindNotice, e.spend(false)), value[:])
+			e.addSend(wire.ControlSignal(wire.KindNotice, e.spend(false)), value[:])
 		}
 		t.queued = false
 		ts.waiting = slices.Delete(ts.waiting, 0, 1)

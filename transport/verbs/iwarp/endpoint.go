@@ -24,6 +24,7 @@ type endpoint struct {
 	conn          *net.TCPConn // nil once closed, or handed to the queue pair
 	local, remote net.Addr
 	stage         stage
+	first         []byte     // the start of the request, if the caller has read it
 	peer          wire.Frame // its request or reply
 	qp            *queuePair
 }

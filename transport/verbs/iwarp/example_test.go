@@ -29,7 +29,7 @@ func ExampleServer() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	_, err = iwarp.Server(context.Background(), conn)
+	_, err = iwarp.Server(context.Background(), conn, nil)
 	fmt.Println(errors.Is(err, iwarp.ErrNotMPA))
 	// Output: true
 }

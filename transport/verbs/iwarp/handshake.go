@@ -212,7 +212,7 @@ func (e *endpoint) writeFrame(f *wire.Frame) error {
 
 // readFrame reads the peer's frame and not a byte more: FPDUs may follow it.
 func (e *endpoint) readFrame(reply bool) error {
-	var b []byte
+	b := slices.Clone(e.first)
 	for {
 		f, size, err := wire.ParseFrame(b, reply)
 		switch {

@@ -103,7 +103,7 @@ func TestRequestsThatAreRejected(t *testing.T) {
 	} {
 		p, conn := newPeer(t)
 		p.write(request.Append(nil))
-		_, err := Server(patient(t), conn)
+		_, err := Server(patient(t), conn, nil)
 		require.ErrorContains(t, err, want)
 		reply := p.frame(true)
 		require.True(t, reply.Reject)
@@ -153,7 +153,7 @@ func TestServerMeetsAnotherProtocol(t *testing.T) {
 	} {
 		p, conn := newPeer(t)
 		go speak(p.conn)
-		_, err := Server(patient(t), conn)
+		_, err := Server(patient(t), conn, nil)
 		require.ErrorIs(t, err, ErrNotMPA)
 		require.ErrorContains(t, err, want)
 		require.ErrorIs(t, conn.Close(), net.ErrClosed)
@@ -188,7 +188,7 @@ func TestSilentPeerEndsWithTheContext(t *testing.T) {
 	p.write([]byte("MPA ID"))
 	ctx, cancel := context.WithTimeout(t.Context(), firstNudge)
 	defer cancel()
-	_, err := Server(ctx, conn)
+	_, err := Server(ctx, conn, nil)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 

@@ -37,8 +37,8 @@ type listener struct {
 	waiting list.List // of context.CancelFunc, oldest first
 }
 
-func newListener(tcp *net.TCPListener, cfg Config) *listener {
-	l := &listener{tcp: tcp, cfg: cfg, requests: make(chan *endpoint)}
+func newListener(socket *net.TCPListener, cfg Config) *listener {
+	l := &listener{tcp: socket, cfg: cfg, requests: make(chan *endpoint)}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.workers.Go(l.accept)
 	return l

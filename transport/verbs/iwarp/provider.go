@@ -11,13 +11,12 @@ package iwarp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
-	"runtime"
-	"syscall"
 
+	wire "github.com/ringrpc/ringrpc/internal/iwarpwire"
 	"github.com/ringrpc/ringrpc/transport/internal/sealed"
+	"github.com/ringrpc/ringrpc/transport/internal/tcp"
 	"github.com/ringrpc/ringrpc/transport/verbs"
 )
 
@@ -53,12 +52,18 @@ func Client(conn *net.TCPConn) verbs.Endpoint { return newEndpoint(conn, Config{
 
 // Server takes over an accepted socket, reads the MPA request, and returns an
 // endpoint that is ready for CreateQueuePair and Accept, or for Reject, with the
-// default [Config]. The caller must not use conn again.
+// default [Config]. The caller must not use conn again. If it has read from conn
+// to tell protocols apart, first holds those bytes, at most 20.
 //
 // Only ctx limits the wait. The first byte that cannot be MPA ends it with an
 // error that matches [ErrNotMPA]. On any failure the socket is closed.
-func Server(ctx context.Context, conn *net.TCPConn) (verbs.Endpoint, error) {
+func Server(ctx context.Context, conn *net.TCPConn, first []byte) (verbs.Endpoint, error) {
 	e := newEndpoint(conn, Config{})
+	if len(first) > wire.FrameHeaderLen {
+		e.hangUp()
+		return nil, invalid(opConnect, fmt.Sprintf("%d bytes were read ahead, and the limit is %d", len(first), wire.FrameHeaderLen), "")
+	}
+	e.first = first
 	if err := e.readRequest(ctx); err != nil {
 		return nil, err
 	}
@@ -84,30 +89,20 @@ func (p *provider) Resolve(ctx context.Context, address string, opts verbs.Optio
 	if err := p.cfg.check(); err != nil {
 		return nil, err
 	}
-	d := net.Dialer{Control: trafficClass(opts.TrafficClass)}
-	if opts.LocalAddr.IsValid() {
-		d.LocalAddr = net.TCPAddrFromAddrPort(opts.LocalAddr)
-	}
-	conn, err := d.DialContext(ctx, "tcp", address)
+	conn, err := tcp.Dial(ctx, "tcp", address, opts, nil)
 	if err != nil {
-		const wsaeConnRefused = syscall.Errno(10061)
-		if runtime.GOOS == "windows" && errors.Is(err, wsaeConnRefused) {
-			err = fmt.Errorf("%w (%w)", err, syscall.ECONNREFUSED)
-		}
 		return nil, err
 	}
-	return newEndpoint(conn.(*net.TCPConn), p.cfg), nil
+	return newEndpoint(conn, p.cfg), nil
 }
 
 func (p *provider) Listen(ctx context.Context, address string, opts verbs.Options) (verbs.Listener, error) {
 	if err := p.cfg.check(); err != nil {
 		return nil, err
 	}
-	lc := net.ListenConfig{Control: trafficClass(opts.TrafficClass)}
-	lc.SetMultipathTCP(false)
-	l, err := lc.Listen(ctx, "tcp", address)
+	l, err := tcp.Listen(ctx, "tcp", address, opts)
 	if err != nil {
 		return nil, err
 	}
-	return newListener(l.(*net.TCPListener), p.cfg), nil
+	return newListener(l, p.cfg), nil
 }

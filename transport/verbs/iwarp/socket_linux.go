@@ -223,21 +223,3 @@ func (s *epollSocket) undelivered() bool {
 	n, err := unix.IoctlGetInt(int(s.fd.Load()), unacknowledged)
 	return err == nil && n != 0
 }
-
-// trafficClass returns a control function that sets the class, or nil.
-func trafficClass(class *uint8) func(network, address string, c syscall.RawConn) error {
-	if class == nil {
-		return nil
-	}
-	return func(network, _ string, c syscall.RawConn) error {
-		var err error
-		controlErr := c.Control(func(fd uintptr) {
-			// An IPv6 socket may carry IPv4 too.
-			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_TOS, int(*class))
-			if network == "tcp6" {
-				err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int(*class))
-			}
-		})
-		return cmp.Or(controlErr, os.NewSyscallError("setsockopt", err))
-	}
-}

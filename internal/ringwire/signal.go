@@ -1,4 +1,6 @@
-package ring
+// Package ringwire is the wire format of the ring protocol: the greeting, the
+// hello and the signals. It does no I/O. docs/protocol.md describes it.
+package ringwire
 
 import "fmt"
 
@@ -26,27 +28,31 @@ const (
 	KindData Kind = 64 // outside the six bits: data has its own layout
 )
 
+const controlBit = 1 << 31
+
 const (
-	controlBit = 1 << 31
+	// MaxSignalLength is the most data that one signal announces.
+	MaxSignalLength = 1<<18 - 1
+	// MaxDataReceives is the most receives that a data signal returns.
+	MaxDataReceives = 1<<6 - 1
 
-	maxSignalLength = 1<<18 - 1
-	maxDataReceives = 1<<6 - 1
-
-	// ringUnits is the number of parts in which ring space is returned.
-	ringUnits = 64
+	// RingUnits is the number of parts in which ring space is returned.
+	RingUnits = 64
 )
 
-// A grant is the credits that one signal returns.
-type grant struct {
-	units, receives int
+// A Grant is the credits that one signal returns.
+type Grant struct {
+	Units, Receives int
 }
 
-func dataSignal(length int, g grant) Signal {
-	return Signal(length<<13 | g.units<<6 | g.receives)
+// DataSignal announces length new bytes.
+func DataSignal(length int, g Grant) Signal {
+	return Signal(length<<13 | g.Units<<6 | g.Receives)
 }
 
-func controlSignal(k Kind, g grant) Signal {
-	return controlBit | Signal(int(k)<<25|g.units<<12|g.receives)
+// ControlSignal returns a signal of any kind but KindData.
+func ControlSignal(k Kind, g Grant) Signal {
+	return controlBit | Signal(int(k)<<25|g.Units<<12|g.Receives)
 }
 
 // Kind returns what the signal says.
@@ -65,11 +71,12 @@ func (s Signal) Length() int {
 	return int(s >> 13)
 }
 
-func (s Signal) grant() grant {
+// Grant returns the credits that the signal carries.
+func (s Signal) Grant() Grant {
 	if s&controlBit == 0 {
-		return grant{units: int(s >> 6 & 127), receives: int(s & 63)}
+		return Grant{Units: int(s >> 6 & 127), Receives: int(s & 63)}
 	}
-	return grant{units: int(s >> 12 & 127), receives: int(s & 4095)}
+	return Grant{Units: int(s >> 12 & 127), Receives: int(s & 4095)}
 }
 
 var kindNames = [...]string{"credit", "ping", "pong", "finish", "close", "close-ack", "notice", "notice-credit"}
@@ -84,12 +91,12 @@ func (s Signal) String() string {
 	default:
 		text = fmt.Sprintf("kind %d", k)
 	}
-	g := s.grant()
-	if g.units > 0 {
-		text += fmt.Sprintf(", returns %d/%d of the ring", g.units, ringUnits)
+	g := s.Grant()
+	if g.Units > 0 {
+		text += fmt.Sprintf(", returns %d/%d of the ring", g.Units, RingUnits)
 	}
-	if g.receives > 0 {
-		text += fmt.Sprintf(", returns %d receives", g.receives)
+	if g.Receives > 0 {
+		text += fmt.Sprintf(", returns %d receives", g.Receives)
 	}
 	return text
 }

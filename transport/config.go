@@ -1,0 +1,68 @@
+package transport
+
+import (
+	"log/slog"
+	"time"
+)
+
+// Config holds the settings that a [Dialer] and a [ListenConfig] share. The zero
+// value works, and the two ends need not agree. An environment variable named
+// here applies when its field is unset.
+type Config struct {
+	// Networks restricts what "auto" and "tcp" may choose to some of "shm",
+	// "rdma" and "iwarp". RINGRPC_NETWORK, a list with commas, restricts it
+	// further. Leave a network out to make a fallback to it an error.
+	Networks []string
+	// AllowPlain admits peers that do not run ringrpc, over plain TCP: a
+	// listener serves them on the same port, and a dialler connects again if
+	// the server is not ours. Without it they are an [ErrNotRingRPC].
+	AllowPlain bool
+
+	// Device names the only RDMA device that may be used (RINGRPC_DEVICE).
+	Device string
+	// TrafficClass is the IP traffic class or type-of-service byte, as in
+	// new(uint8(104)) (RINGRPC_TRAFFIC_CLASS). Nil leaves the system's choice,
+	// which need not be 0.
+	TrafficClass *uint8
+	// AckTimeout is how long an InfiniBand or RoCE adapter waits before it
+	// resends a packet (RINGRPC_ACK_TIMEOUT). It is rounded up to 4.096 µs
+	// times a power of two. The default is 67 ms.
+	AckTimeout time.Duration
+	// Retries is how often it resends one, 0 to 7 (RINGRPC_RETRIES). Nil means 7.
+	Retries *uint8
+	// DisableImmediates announces data by a small Send even where both ends have
+	// write-with-immediate.
+	DisableImmediates bool
+
+	// RingSize is the number of bytes that the peer can write before this end
+	// reads: 4 KiB to 1 GiB, rounded up to a power of two. The default is 1 MiB,
+	// or less on an RDMA device under a low locked-memory limit. On such a device
+	// it also bounds the bytes in flight to the peer, and twice as much is pinned.
+	RingSize int
+	// SendQueue and RecvQueue are the numbers of slots in the queue pair, 4 to
+	// 2048. The default is 128.
+	SendQueue, RecvQueue int
+	// ReadDepth is the most remote reads and atomics in flight. The default is 16
+	// or the device's limit. A negative value rules them out.
+	ReadDepth int
+	// Domain, if set, is a protection domain to share with other connections.
+	// By default each connection has its own.
+	Domain *Domain
+
+	// Spin is how long a goroutine that has to wait polls before it sleeps. The
+	// default is 100 µs, and a negative value turns spinning off.
+	Spin time.Duration
+	// KeepAlive is the time within which a peer that has stopped answering is
+	// noticed. The default is 30 s, and a negative value turns keepalives off.
+	KeepAlive time.Duration
+	// HandshakeTimeout limits the time from the peer's first answer, or its
+	// arrival, to a working connection. The default is 5 s.
+	HandshakeTimeout time.Duration
+	// CloseTimeout is how long Close waits for written bytes to reach the peer's
+	// ring. The default is 5 s.
+	CloseTimeout time.Duration
+
+	// Logger hears of fallbacks and of peers that were turned away, at most a few
+	// times a second. The default is slog.Default().
+	Logger *slog.Logger
+}

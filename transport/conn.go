@@ -1,0 +1,152 @@
+package transport
+
+import (
+	"io"
+	"net"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringrpc/ringrpc/internal/link"
+	"github.com/ringrpc/ringrpc/transport/internal/plain"
+	"github.com/ringrpc/ringrpc/transport/internal/stream"
+)
+
+// A pipe is a byte stream each way. stream.Stream documents the methods.
+type pipe interface {
+	Read(p []byte, cancel <-chan struct{}) (int, error)
+	ReadInPlace(f func(p []byte) int, cancel <-chan struct{}) error
+	Write(head, body []byte, cancel <-chan struct{}) (int, error)
+	WriteInPlace(f func(p []byte) int, cancel <-chan struct{}) error
+	SetDeadlines(t time.Time, read, write bool) error
+	CloseWrite() error
+	Close() error
+	Abort()
+}
+
+// A Conn is a connection on any of the networks. It behaves as a *net.TCPConn
+// does: it is safe for concurrent use, its addresses are *net.TCPAddr, and its
+// errors other than io.EOF are *net.OpError. A stream that was cut off ends in an
+// error that matches syscall.ECONNRESET or syscall.ETIMEDOUT, never in io.EOF.
+type Conn struct {
+	pipe          pipe
+	end           *end // nil on plain TCP
+	local, remote net.Addr
+	info          Info
+	life          *life
+}
+
+// life is the part of a Conn that outlives it, to close one that is dropped.
+type life struct {
+	pipe  pipe
+	ended atomic.Bool
+}
+
+func (l *life) end() {
+	if !l.ended.Swap(true) {
+		openConns.Add(-1)
+	}
+}
+
+func (l *life) dropped() {
+	l.end()
+	if s, ok := l.pipe.(*stream.Stream); ok {
+		s.Shut()
+	}
+}
+
+func init() {
+	link.Of = func(conn net.Conn) link.Link {
+		if c, ok := conn.(*Conn); ok && c.end != nil {
+			return c.end.stream
+		}
+		return nil
+	}
+}
+
+func newRingConn(e *end, local, remote net.Addr, passed []PassedOver) *Conn {
+	return adopt(&Conn{pipe: e.stream, end: e, local: local, remote: remote, info: e.info(passed)})
+}
+
+// newPlainConn takes over a socket from which first has been read.
+func newPlainConn(socket *net.TCPConn, first []byte, passed []PassedOver) *Conn {
+	return adopt(&Conn{
+		pipe: plain.New(socket, first), local: socket.LocalAddr(), remote: socket.RemoteAddr(),
+		info: Info{Network: plainNetwork, PassedOver: passed},
+	})
+}
+
+func adopt(c *Conn) *Conn {
+	openConns.Add(1)
+	c.life = &life{pipe: c.pipe}
+	runtime.AddCleanup(c, (*life).dropped, c.life)
+	return c
+}
+
+// Read reads what has arrived, and waits if that is nothing.
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.pipe.Read(p, nil)
+	if err != nil {
+		return n, c.opError("read", err)
+	}
+	return n, nil
+}
+
+// Write returns once p is on its way, and waits while the peer's ring is full. If
+// it fails, the first n bytes were taken. Concurrent Writes are not mixed.
+func (c *Conn) Write(p []byte) (n int, err error) {
+	if n, err = c.pipe.Write(nil, p, nil); err != nil {
+		return n, c.opError("write", err)
+	}
+	return n, nil
+}
+
+// CloseWrite ends the outbound stream: the peer reads io.EOF after what has been
+// written. Reading goes on.
+func (c *Conn) CloseWrite() error { return c.opError("close", c.pipe.CloseWrite()) }
+
+// Close wakes every blocked call. It waits until what was written is in the
+// peer's ring, though not for the peer to read it, so the process may exit
+// straight afterwards. If that takes longer than [Config.CloseTimeout], or the
+// connection broke first and no call has reported it, Close fails.
+func (c *Conn) Close() error {
+	c.life.end()
+	return c.opError("close", c.pipe.Close())
+}
+
+// abort drops the connection. The peer sees a reset.
+func (c *Conn) abort() {
+	c.life.end()
+	c.pipe.Abort()
+}
+
+// LocalAddr returns this end's address, a *net.TCPAddr. A connection that began
+// on TCP keeps the addresses that it had there.
+func (c *Conn) LocalAddr() net.Addr { return c.local }
+
+// RemoteAddr returns the peer's address, a *net.TCPAddr.
+func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+
+// SetDeadline sets both deadlines. They also apply to calls that are already
+// blocked, and the zero time clears them.
+func (c *Conn) SetDeadline(t time.Time) error {
+	return c.opError("set", c.pipe.SetDeadlines(t, true, true))
+}
+
+// SetReadDeadline is like SetDeadline for reading alone.
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	return c.opError("set", c.pipe.SetDeadlines(t, true, false))
+}
+
+// SetWriteDeadline is like SetDeadline for writing alone.
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	return c.opError("set", c.pipe.SetDeadlines(t, false, true))
+}
+
+// opError adds the operation and the addresses to anything but nil and io.EOF.
+func (c *Conn) opError(op string, err error) error {
+	if err == nil || err == io.EOF { //nolint:errorlint // a wrapped EOF is not the end of the stream
+		return err
+	}
+	return &net.OpError{Op: op, Net: c.info.Network, Source: c.local, Addr: c.remote, Err: err}
+}

@@ -1,0 +1,168 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/ringrpc/ringrpc/internal/ringwire"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+	"github.com/ringrpc/ringrpc/transport/verbs/ibv"
+)
+
+// headStart is the longest that one path is tried alone.
+const headStart = 300 * time.Millisecond
+
+// directRDMA connects through rdma_cm alone, within limit.
+func (d *dialing) directRDMA(ctx context.Context, limit time.Duration) (*Conn, error) {
+	own, err := d.cfg.deviceAddrs()
+	if err != nil {
+		return nil, err
+	}
+	addrs, err := lookUp(ctx, d.resolver, d.cfg.family, d.address)
+	if err != nil {
+		return nil, err
+	}
+	var paths []path
+	for _, a := range addrs {
+		if !a.Addr().IsUnspecified() {
+			paths = append(paths, path{address: a.String()})
+			continue
+		}
+		for _, local := range own { // this host, as in net, but loopback has no device
+			paths = append(paths, path{address: netip.AddrPortFrom(local.ip, a.Port()).String()})
+		}
+	}
+	e, _, err := racePaths(ctx, paths, d.cfg, d.cfg.fabric, limit)
+	if err != nil {
+		return nil, err
+	}
+	return newRingConn(e, e.local, e.remote, d.made(ringwire.RDMA, e.remote)), nil
+}
+
+// lookUp resolves host:port as net does for TCP. An empty host is unspecified.
+func lookUp(ctx context.Context, r *net.Resolver, family, address string) ([]netip.AddrPort, error) {
+	r = cmp.Or(r, net.DefaultResolver)
+	host, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	port, err := r.LookupPort(ctx, "tcp", service)
+	if err != nil {
+		return nil, err
+	}
+	ips := []netip.Addr{netip.IPv6Unspecified()}
+	if ip, err := netip.ParseAddr(host); err == nil {
+		ips[0] = ip // with its zone
+	} else if host != "" {
+		if ips, err = r.LookupNetIP(ctx, "ip"+strings.TrimPrefix(family, "tcp"), host); err != nil {
+			return nil, err
+		}
+	}
+	addrs := make([]netip.AddrPort, len(ips))
+	for i, ip := range ips {
+		addrs[i] = netip.AddrPortFrom(ip.Unmap(), uint16(port))
+	}
+	return addrs, nil
+}
+
+// A path is an RDMA address to try, and the offer that named it, if one did.
+type path struct {
+	address string
+	offer   *ringwire.Offer
+}
+
+func (p path) try(ctx context.Context, cfg *settings, fabric verbs.Options) (*end, error) {
+	ep, err := ibv.New().Resolve(ctx, p.address, fabric)
+	if err != nil {
+		return nil, err
+	}
+	if p.offer != nil && p.offer.IWARP != ep.Device().Abilities().InitiatorFirst {
+		_ = ep.Close()
+		return nil, fmt.Errorf("the route to %s leads through a device of another kind than the server's", p.address)
+	}
+	return connect(ctx, ep, ringwire.RDMA, cfg, request{offer: p.offer})
+}
+
+// racePaths returns the first path to connect, and its position. Each starts when
+// the one before has failed or had its head start. It returns within limit:
+// attempts that are still under way clean up after themselves.
+func racePaths(ctx context.Context, paths []path, cfg *settings, fabric verbs.Options, limit time.Duration) (*end, int, error) {
+	type result struct {
+		i   int
+		end *end
+		err error
+	}
+	race, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	results := make(chan result)
+	errs := make([]error, len(paths))
+	started := 0
+	next := time.NewTimer(0)
+	defer next.Stop()
+	for slices.Contains(errs, nil) {
+		select {
+		case <-next.C:
+			if i := started; i < len(paths) {
+				started++
+				next.Reset(min(headStart, limit/time.Duration(len(paths)+1)))
+				go func() {
+					e, err := paths[i].try(race, cfg, fabric)
+					select {
+					case results <- result{i, e, err}:
+					case <-race.Done():
+						if e != nil {
+							e.discard()
+						}
+					}
+				}()
+			}
+		case r := <-results:
+			if r.err == nil {
+				return r.end, r.i, nil
+			}
+			if race.Err() == nil {
+				errs[r.i] = r.err
+				next.Reset(0)
+			}
+		case <-race.Done():
+			if ctx.Err() != nil {
+				return nil, 0, ctx.Err()
+			}
+			for i, err := range errs {
+				errs[i] = cmp.Or(err, noAnswer(paths[i].address, limit))
+			}
+		}
+	}
+	return nil, 0, mostTelling(errs)
+}
+
+func noAnswer(address string, limit time.Duration) error {
+	return timeoutError{&verbs.Error{
+		Cause:  fmt.Sprintf("no RDMA connection to %q came up within %v", address, limit),
+		Remedy: "check that both hosts are on the fabric, and that nothing filters RoCE (UDP port 4791)",
+		Err:    verbs.ErrUnreachable,
+	}}
+}
+
+// mostTelling picks, among the failures of several paths, one that got far: a
+// shortage, a server's refusal, or silence, before a lack of routes.
+func mostTelling(errs []error) error {
+	rank := func(err error) int {
+		_, rejected := errors.AsType[*verbs.RejectError](err)
+		for i, is := range []bool{statusOf(err) != ringwire.Failed, rejected, errors.Is(err, context.DeadlineExceeded), errors.Is(err, syscall.ECONNREFUSED)} {
+			if is {
+				return i
+			}
+		}
+		return 4
+	}
+	return slices.MinFunc(errs, func(a, b error) int { return rank(a) - rank(b) })
+}

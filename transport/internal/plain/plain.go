@@ -1,0 +1,188 @@
+// Package plain gives a TCP socket the methods of a ring's stream, for peers that
+// do not run ringrpc.
+package plain
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/ringrpc/ringrpc/transport/internal/stream"
+)
+
+const bufferSize = 32 << 10
+
+// A Stream is safe for concurrent use. Its methods are those of stream.Stream,
+// and its errors are bare causes too.
+type Stream struct {
+	conn    *net.TCPConn
+	in, out side
+	unread  []byte // belongs to the holder of in.turn
+}
+
+// A side is one direction of the socket.
+type side struct {
+	turn        chan struct{} // holds a value while a call is under way
+	buffer      []byte        // belongs to the holder of turn
+	setDeadline func(time.Time) error
+
+	mu        sync.Mutex
+	deadline  time.Time // the user's
+	cancelled bool
+}
+
+// New takes over conn, from which first has already been read.
+func New(conn *net.TCPConn, first []byte) *Stream {
+	s := &Stream{conn: conn, unread: first}
+	s.in.turn, s.in.setDeadline = make(chan struct{}, 1), conn.SetReadDeadline
+	s.out.turn, s.out.setDeadline = make(chan struct{}, 1), conn.SetWriteDeadline
+	return s
+}
+
+// do runs call in its turn, and interrupts the socket if cancel is closed.
+func (d *side) do(cancel <-chan struct{}, call func() error) (err error) {
+	select {
+	case d.turn <- struct{}{}:
+	case <-cancel:
+		return stream.ErrCanceled
+	}
+	defer func() { <-d.turn }()
+	if cancel == nil {
+		return bare(call())
+	}
+	done, interrupted := make(chan struct{}), make(chan bool)
+	go func() {
+		select {
+		case <-cancel:
+			d.interrupt(true)
+			interrupted <- true
+		case <-done:
+			interrupted <- false
+		}
+	}()
+	defer func() {
+		if close(done); <-interrupted {
+			d.interrupt(false)
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				err = stream.ErrCanceled
+			}
+		}
+	}()
+	return bare(call())
+}
+
+func (d *side) interrupt(on bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.cancelled = on
+	_ = d.applyLocked() // a closed socket needs no interrupting
+}
+
+func (d *side) set(t time.Time) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.deadline = t
+	return d.applyLocked()
+}
+
+func (d *side) applyLocked() error {
+	if d.cancelled {
+		return bare(d.setDeadline(time.Unix(1, 0)))
+	}
+	return bare(d.setDeadline(d.deadline))
+}
+
+func (d *side) scratch() []byte {
+	if d.buffer == nil {
+		d.buffer = make([]byte, bufferSize)
+	}
+	return d.buffer
+}
+
+func bare(err error) error {
+	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // only the outermost layer is to go
+		return op.Err
+	}
+	return err
+}
+
+// Read reads into p.
+func (s *Stream) Read(p []byte, cancel <-chan struct{}) (n int, err error) {
+	err = s.in.do(cancel, func() (err error) {
+		if len(s.unread) > 0 {
+			n = copy(p, s.unread)
+			s.unread = s.unread[n:]
+			return nil
+		}
+		n, err = s.conn.Read(p)
+		return err
+	})
+	return n, err
+}
+
+// ReadInPlace shows f some unread bytes, and keeps those that f does not take.
+func (s *Stream) ReadInPlace(f func(p []byte) int, cancel <-chan struct{}) error {
+	return s.in.do(cancel, func() error {
+		if len(s.unread) == 0 {
+			n, err := s.conn.Read(s.in.scratch())
+			if err != nil {
+				return err
+			}
+			s.unread = s.in.buffer[:n]
+		}
+		s.unread = s.unread[f(s.unread):]
+		return nil
+	})
+}
+
+// Write writes head and then body.
+func (s *Stream) Write(head, body []byte, cancel <-chan struct{}) (n int, err error) {
+	err = s.out.do(cancel, func() (err error) {
+		if len(head) == 0 {
+			n, err = s.conn.Write(body)
+			return err
+		}
+		written, err := (&net.Buffers{head, body}).WriteTo(s.conn)
+		n = int(written)
+		return err
+	})
+	return n, err
+}
+
+// WriteInPlace writes as many bytes as f puts in a buffer. If a deadline lets only
+// some of them go, the count cannot be told, so it ends the connection.
+func (s *Stream) WriteInPlace(f func(p []byte) int, cancel <-chan struct{}) error {
+	return s.out.do(cancel, func() error {
+		buffer := s.out.scratch()
+		n, err := s.conn.Write(buffer[:f(buffer)])
+		if err != nil && n > 0 {
+			s.Abort()
+		}
+		return err
+	})
+}
+
+// SetDeadlines moves the read deadline, the write deadline or both.
+func (s *Stream) SetDeadlines(t time.Time, read, write bool) (err error) {
+	if read {
+		err = s.in.set(t)
+	}
+	if write && err == nil {
+		err = s.out.set(t)
+	}
+	return err
+}
+
+// CloseWrite ends the outbound stream.
+func (s *Stream) CloseWrite() error { return bare(s.conn.CloseWrite()) }
+
+// Close closes the socket.
+func (s *Stream) Close() error { return bare(s.conn.Close()) }
+
+// Abort resets the connection.
+func (s *Stream) Abort() {
+	_ = s.conn.SetLinger(0) // both fail only if it is closed already
+	_ = s.conn.Close()
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package tcp
+
+import "syscall"
+
+func trafficClass(*uint8) func(network, address string, c syscall.RawConn) error { return nil }
