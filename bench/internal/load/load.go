@@ -23,8 +23,6 @@ const (
 	// OneWay returns nothing, and waits for the receiver only if the
 	// request's stamp asks for that. Single operations are not timed.
 	OneWay
-	// Checked returns nothing when it is complete, and checks its own data.
-	Checked
 )
 
 // A Caller is one goroutine's way to the server.

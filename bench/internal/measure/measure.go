@@ -84,20 +84,27 @@ func (r *Runner) Run(ctx context.Context, cases []workload.Case) []*Result {
 
 // Bounds on the operations that an outside program is asked for.
 const (
-	trialCount = 100
-	minCount   = 20
+	firstCount = 100
 	maxCount   = 5_000_000
 )
 
 // measure adds a round to result.
 func (r *Runner) measure(ctx context.Context, result *Result) error {
-	if workload.IsTool(result.Case) && result.count == 0 {
-		// A trial finds how many operations fill the round.
-		trial := &Result{Case: result.Case, count: trialCount}
-		if err := r.round(ctx, trial); err != nil {
+	if !workload.IsTool(result.Case) {
+		return r.round(ctx, result)
+	}
+	// An outside program must be told how many operations fill the round. A
+	// run that was much too short would be unfair to it, and is not counted.
+	result.count = max(result.count, firstCount)
+	for {
+		if err := r.round(ctx, result); err != nil {
 			return err
 		}
-		result.count = min(max(int(trial.Rounds[0][Rate]*r.Duration.Seconds()), minCount), maxCount)
+		last := len(result.Rounds) - 1
+		enough := min(int(result.Rounds[last][Rate]*r.Duration.Seconds()), maxCount)
+		if enough <= 2*result.count {
+			return nil
+		}
+		result.count, result.Rounds = enough, result.Rounds[:last]
 	}
-	return r.round(ctx, result)
 }

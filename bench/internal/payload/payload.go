@@ -63,11 +63,16 @@ func (s Stamp) WithAck() Stamp { return s | ackBit }
 // WantsAck reports whether s came from WithAck.
 func (s Stamp) WantsAck() bool { return s&ackBit != 0 }
 
-// CheckBody compares what lies between the stamps of msg and want. It does so
+// SameBody compares what lies between the stamps of two messages of one size.
+func SameBody(a, b []byte) bool {
+	end := len(a) - stampSize
+	return bytes.Equal(a[stampSize:end], b[stampSize:end])
+}
+
+// CheckBody compares the bodies of msg, which has the stamp s, and want. It does so
 // for every short message, and for a sender's first and every 64th long one.
 func (s Stamp) CheckBody(msg, want []byte) error {
-	end := len(want) - stampSize
-	if (len(want) <= alwaysWhole || s%wholeEvery == 0) && !bytes.Equal(msg[stampSize:end], want[stampSize:end]) {
+	if (len(want) <= alwaysWhole || s%wholeEvery == 0) && !SameBody(msg, want) {
 		return fmt.Errorf("%w: message %#x is corrupt", ErrWrong, s)
 	}
 	return nil

@@ -1,8 +1,11 @@
 package report
 
 import (
+	"bytes"
 	"fmt"
+	"image/color"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -12,6 +15,7 @@ import (
 	"gonum.org/v1/plot/plotutil"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgsvg"
 
 	"github.com/ringrpc/ringrpc/bench/internal/measure"
 	"github.com/ringrpc/ringrpc/bench/internal/workload"
@@ -88,7 +92,7 @@ func (a Axis) sweep(dir string, group []*measure.Result, m measure.Metric, label
 	p.Title.Text = a.title(group[0])
 	p.X.Label.Text, p.Y.Label.Text = a.name, label
 	p.Add(plotter.NewGrid())
-	p.Legend.Top = true
+	p.Legend.Top, p.Legend.Padding = true, 3
 	var ticks plot.ConstantTicks
 	for i, line := range groupBy(group, a.line) {
 		var points plotter.XYs
@@ -168,5 +172,17 @@ func logAxis(axis *plot.Axis, m measure.Metric) {
 }
 
 func save(p *plot.Plot, height vg.Length, dir, name string) error {
-	return p.Save(20*vg.Centimeter, height, filepath.Join(dir, measure.FileName(name)+".svg"))
+	const margin = vg.Centimeter / 2
+	canvas := vgsvg.New(20*vg.Centimeter, height+2*margin)
+	whole := draw.New(canvas)
+	whole.SetColor(color.White)
+	whole.Fill(whole.Rectangle.Path())
+	p.Draw(draw.Crop(whole, margin, -margin, margin, -margin))
+	var svg bytes.Buffer
+	if _, err := canvas.WriteTo(&svg); err != nil {
+		return err
+	}
+	// Few viewers have the font that the text was laid out in. Times has its widths.
+	data := bytes.ReplaceAll(svg.Bytes(), []byte("Liberation Serif"), []byte("Liberation Serif,Times New Roman,Times,serif"))
+	return os.WriteFile(filepath.Join(dir, measure.FileName(name)+".svg"), data, 0o666)
 }

@@ -2,6 +2,7 @@
 package workload
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -39,7 +40,7 @@ const (
 // a caller for every connection, and a connection for every caller where they
 // cannot share one. Only a case with idle connections may have no callers.
 func (c Case) Normal() Case {
-	c.Clients = max(c.Clients, 1)
+	c.Clients = cmp.Or(c.Clients, 1)
 	if c.Callers == 0 && c.Idle > 0 {
 		c.Conns = 0
 		return c

@@ -45,32 +45,39 @@ type newCaller func() load.Caller
 
 var (
 	ours    = []string{"shm", "iwarp", "rdma", "auto"}
+	devices = []string{"shm", "iwarp", "rdma"}
 	tcp     = []string{"tcp"}
 	sockets = []string{"tcp", "unix"}
 )
 
 // drivers lists everything that can be measured, in the order of the tables.
 var drivers = []driver{
-	//OURS
+	{work: Call, name: "ringrpc", networks: ours, shared: true, listen: listenRPC, dial: dialCall},
 	{work: Call, name: "grpc", networks: tcp, shared: true, listen: listenGRPC, dial: dialGRPC},
 	{work: Call, name: "drpc", networks: tcp, listen: listenDRPC, dial: dialDRPC},
 	{work: Call, name: "netrpc", networks: tcp, shared: true, listen: listenNetRPC, dial: dialNetRPC},
 	{work: Call, name: "bare", networks: sockets, listen: socket.listenEcho, dial: socket.dialEcho},
 	{work: Call, name: "bare", networks: []string{"shm"}, lone: true, listen: listenLimit, dial: dialLimit},
 
+	{work: Struct, name: "ringrpc", networks: ours, shared: true, listen: listenRPC, dial: dialStruct},
 	{work: Struct, name: "grpc", networks: tcp, shared: true, listen: listenGRPC, dial: dialGRPC},
 
+	{work: PingPong, name: "ringrpc", networks: ours, listen: ring.listenEcho, dial: ring.dialEcho},
 	{work: PingPong, name: "bare", networks: sockets, listen: socket.listenEcho, dial: socket.dialEcho},
 	{work: PingPong, name: "bare", networks: []string{"shm"}, lone: true, listen: listenLimit, dial: dialLimit},
 	{work: PingPong, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxLatency},
 	{work: PingPong, name: "rstream", networks: []string{"rdma"}, lone: true, tool: &rstreamLatency},
 
+	{work: Stream, name: "ringrpc", networks: ours, kind: load.OneWay, listen: ring.listenSink, dial: ring.dialSink},
 	{work: Stream, name: "bare", networks: sockets, kind: load.OneWay, listen: socket.listenSink, dial: socket.dialSink},
 	{work: Stream, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxBandwidth},
 	{work: Stream, name: "rstream", networks: []string{"rdma"}, lone: true, tool: &rstreamBandwidth},
 
+	{work: VerbsSend, name: "ringrpc", networks: devices, lone: true, listen: listenVerbs, dial: dialVerbs},
 	{work: VerbsSend, name: "perftest", networks: []string{"rdma"}, lone: true, tool: &sendLatency},
+	{work: VerbsWrite, name: "ringrpc", networks: devices, kind: load.OneWay, lone: true, listen: listenVerbs, dial: dialVerbs},
 	{work: VerbsWrite, name: "perftest", networks: []string{"rdma"}, lone: true, tool: &writeBandwidth},
+	{work: VerbsRead, name: "ringrpc", networks: devices, lone: true, listen: listenVerbs, dial: dialVerbs},
 	{work: VerbsRead, name: "perftest", networks: []string{"rdma"}, lone: true, tool: &readLatency},
 }
 

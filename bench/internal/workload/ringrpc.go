@@ -1,0 +1,108 @@
+package workload
+
+import (
+	"context"
+	"net"
+
+	"github.com/ringrpc/ringrpc/bench/internal/load"
+	"github.com/ringrpc/ringrpc/rpc"
+	"github.com/ringrpc/ringrpc/transport"
+)
+
+// ringrpc runs with its default settings, through its public API.
+
+// ring is ringrpc's net.Conn.
+var ring = connKind{listen: listenRing, dial: dialRing}
+
+func listenRing(e *End) (net.Listener, error) {
+	l, err := transport.Listen(e.Network(), e.anyPort())
+	return watchedListener{l, e}, err
+}
+
+func dialRing(e *End, address string) (net.Conn, error) {
+	conn, err := transport.Dial(e.Network(), address)
+	e.watch(conn)
+	return conn, err
+}
+
+// A watchedListener notes the connections that it hands on.
+type watchedListener struct {
+	net.Listener
+	end *End
+}
+
+func (l watchedListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	l.end.watch(conn)
+	return conn, err
+}
+
+// watch adds conn, if it is ringrpc's, to what Status reports.
+func (e *End) watch(conn net.Conn) {
+	c, ok := conn.(*transport.Conn)
+	if !ok || c == nil {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.via = c.Info().Network
+	e.counters = append(e.counters, func() uint64 { return c.Stats().Posts })
+}
+
+// A record is the message of the Struct work.
+type record struct {
+	ID   uint64
+	Name string
+	Data []byte
+}
+
+func listenRPC(e *End) (string, error) {
+	server := rpc.NewServer()
+	rpc.HandleBytes(server, "echo", func(_ context.Context, request, _ []byte) ([]byte, error) { return request, nil })
+	rpc.Handle(server, "record", func(_ context.Context, r *record) (*record, error) { return r, nil })
+	return serveRPC(e, server)
+}
+
+func serveRPC(e *End, server *rpc.Server) (string, error) {
+	l, err := listenRing(e)
+	if err != nil {
+		return "", err
+	}
+	go func() { e.fail(server.Serve(l)) }()
+	return l.Addr().String(), nil
+}
+
+func dialRPC(e *End, address string) (*rpc.Client, error) {
+	return rpc.Dial(context.Background(), e.Network(), address,
+		rpc.WithDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(transport.Dialer).DialContext(ctx, network, address)
+			e.watch(conn)
+			return conn, err
+		}))
+}
+
+func dialCall(e *End, address string) (newCaller, error) {
+	client, err := dialRPC(e, address)
+	return func() load.Caller {
+		buf := make([]byte, 0, e.Size)
+		return load.Caller{Do: func(request []byte) ([]byte, error) {
+			return client.CallBytes(context.Background(), "echo", request, buf)
+		}}
+	}, err
+}
+
+func dialStruct(e *End, address string) (newCaller, error) {
+	client, err := dialRPC(e, address)
+	return func() load.Caller {
+		message := &record{Name: "bench"}
+		return load.Caller{Do: func(request []byte) ([]byte, error) {
+			ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+			defer cancel()
+			message.ID++
+			message.Data = request
+			var reply record
+			err := client.Call(ctx, "record", message, &reply)
+			return reply.Data, err
+		}}
+	}, err
+}

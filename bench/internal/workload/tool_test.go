@@ -1,0 +1,53 @@
+package workload
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	ucxOutput     = "iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr\n 200,0.5,0.6,0.75,1,1,1,1\n"
+	rstreamOutput = "name bytes xfers iters total time Gb/sec usec/xfer\ncustom    64k     20      1       2.5m        0.17s      0.12    4000.00\n"
+	latencyOutput = " #bytes #iterations t_min[usec]\n 64      100          77.00          1325.00      90.00    \t       129.00      \t147.00 \t\t1325.00 \t\t1325.00\n-----\n"
+	writeOutput   = " #bytes #iterations BW peak[MB/sec] BW average[MB/sec] MsgRate[Mpps]\n 65536      20               13.00              12.50  \t\t   0.000204\n-----\n"
+)
+
+func TestToolsReportWholeOperations(t *testing.T) {
+	const µs = time.Microsecond
+	for _, c := range []struct {
+		tool         tool
+		output       string
+		mean, median time.Duration
+	}{
+		{ucxLatency, ucxOutput, 1500, µs},
+		{ucxBandwidth, ucxOutput, 750, 0},
+		{rstreamLatency, rstreamOutput, 8000 * µs, 0},
+		{rstreamBandwidth, rstreamOutput, 4000 * µs, 0},
+		{sendLatency, latencyOutput, 258 * µs, 180 * µs},
+		{readLatency, latencyOutput, 129 * µs, 90 * µs},
+		{writeBandwidth, writeOutput, 5000 * µs, 0},
+	} {
+		r, err := c.tool.parse(c.output, 64<<10, 10)
+		require.NoError(t, err)
+		require.Equal(t, 10*c.mean, r.Elapsed, c.tool.program)
+		require.Equal(t, c.median, r.Median, c.tool.program)
+
+		_, err = c.tool.parse("Unable to init the socket connection\n", 64, 10)
+		require.Error(t, err)
+	}
+}
+
+func FuzzToolOutput(f *testing.F) {
+	for _, output := range []string{ucxOutput, rstreamOutput, latencyOutput, writeOutput, "1 1 1 0 1", "1 1 1 NaN 1"} {
+		f.Add(output)
+	}
+	f.Fuzz(func(t *testing.T, output string) {
+		for _, tool := range []tool{ucxLatency, rstreamLatency, sendLatency, writeBandwidth} {
+			if r, err := tool.parse(output, 64, 10); err == nil {
+				require.GreaterOrEqual(t, r.Elapsed, time.Duration(0))
+			}
+		}
+	})
+}
