@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ringrpc/ringrpc/codec"
+	"github.com/ringrpc/ringrpc/transport"
 )
 
 const (
@@ -35,7 +36,6 @@ func newClientConfig(address string, opts []ClientOption) clientConfig {
 	c := clientConfig{
 		config:      defaultConfig(),
 		call:        callConfig{maxRequest: largestMessage, maxReply: largestMessage, maxAttempts: defaultMaxAttempts},
-		dial:        new(net.Dialer).DialContext,
 		addresses:   []string{address},
 		connections: 1,
 		refresh:     defaultRefresh,
@@ -45,6 +45,9 @@ func newClientConfig(address string, opts []ClientOption) clientConfig {
 	WithCodec(codec.MessagePack).applyClient(&c)
 	for _, o := range opts {
 		o.applyClient(&c)
+	}
+	if c.dial == nil {
+		c.dial = (&transport.Dialer{Config: transport.Config{Logger: c.logger}}).DialContext
 	}
 	c.call.captures = nil
 	c.maxBackoff = max(c.maxBackoff, c.minBackoff)
@@ -56,14 +59,11 @@ type clientOption func(*clientConfig)
 func (o clientOption) applyClient(c *clientConfig) { o(c) }
 
 // WithDialer makes connections with dial, which is given the network and address
-// as they are. The default is a zero transport.Dialer; to configure one, pass its
-// DialContext method. That of a net.Dialer gives plain TCP or Unix sockets.
+// as they are. The default is a transport.Dialer with the client's logger; to
+// configure one, pass its DialContext method. That of a net.Dialer gives plain
+// TCP or Unix sockets.
 func WithDialer(dial func(ctx context.Context, network, address string) (net.Conn, error)) ClientOption {
-	return clientOption(func(c *clientConfig) {
-		if dial != nil {
-			c.dial = dial
-		}
-	})
+	return clientOption(func(c *clientConfig) { c.dial = dial })
 }
 
 // WithLazyDial makes [Dial] return at once. The first call connects.

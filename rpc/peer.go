@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+
+	"github.com/ringrpc/ringrpc/transport"
 )
 
 // A Peer describes the other end of a connection.
@@ -13,6 +15,9 @@ type Peer struct {
 	// Network is what carries the connection: "rdma", "iwarp" or "shm", or
 	// "plain" for anything else.
 	Network string
+	// Transport says more, such as why a faster network was passed over. It is
+	// nil unless the connection is a transport.Conn. Do not change it.
+	Transport *transport.Info
 	// TLS is nil without TLS. With mutual TLS, VerifiedChains says who the
 	// client is. It is shared between calls: do not change it.
 	TLS *tls.ConnectionState

@@ -15,6 +15,7 @@ import (
 	"github.com/ringrpc/ringrpc/rpc/internal/flow"
 	"github.com/ringrpc/ringrpc/rpc/internal/outbox"
 	"github.com/ringrpc/ringrpc/rpc/internal/socket"
+	"github.com/ringrpc/ringrpc/transport"
 )
 
 const (
@@ -88,7 +89,7 @@ type session struct {
 // session. Nothing is read until the link is attached.
 func (s *session) open(ctx context.Context, conn net.Conn, own limits, side side) error {
 	s.conn, s.own, s.side, s.handler = conn, own, side, s
-	s.peer = Peer{Addr: conn.RemoteAddr(), LocalAddr: conn.LocalAddr()}
+	s.peer = Peer{Addr: conn.RemoteAddr(), LocalAddr: conn.LocalAddr(), Network: "plain"}
 	if secure, ok := conn.(*tls.Conn); ok {
 		s.conn = secure.NetConn()
 		if err := secure.HandshakeContext(ctx); err != nil {
@@ -96,7 +97,10 @@ func (s *session) open(ctx context.Context, conn net.Conn, own limits, side side
 		}
 		s.peer.TLS = new(secure.ConnectionState())
 	}
-	s.peer.Network = networkOf(s.conn)
+	if ours, ok := s.conn.(*transport.Conn); ok {
+		s.peer.Transport = new(ours.Info())
+		s.peer.Network = s.peer.Transport.Network
+	}
 	if s.link = link.Of(conn); s.link == nil {
 		s.link = socket.New(conn)
 	}
@@ -109,8 +113,6 @@ func (s *session) open(ctx context.Context, conn net.Conn, own limits, side side
 	})
 	return nil
 }
-
-func networkOf(net.Conn) string { return "plain" }
 
 // close closes the connection and waits for the goroutines that served it.
 func (s *session) close() {
