@@ -38,12 +38,13 @@ type Conn struct {
 
 // life is the part of a Conn that outlives it, to close one that is dropped.
 type life struct {
-	pipe  pipe
-	ended atomic.Bool
+	pipe    pipe
+	counted bool // in openConns
+	ended   atomic.Bool
 }
 
 func (l *life) end() {
-	if !l.ended.Swap(true) {
+	if !l.ended.Swap(true) && l.counted {
 		openConns.Add(-1)
 	}
 }
@@ -78,7 +79,7 @@ func newPlainConn(socket *net.TCPConn, first []byte, passed []PassedOver) *Conn 
 
 func adopt(c *Conn) *Conn {
 	openConns.Add(1)
-	c.life = &life{pipe: c.pipe}
+	c.life = &life{pipe: c.pipe, counted: true}
 	runtime.AddCleanup(c, (*life).dropped, c.life)
 	return c
 }

@@ -1,5 +1,5 @@
-// Package plain gives a TCP socket the methods of a ring's stream, for peers that
-// do not run ringrpc.
+// Package plain gives any net.Conn the methods of a ring's stream: for peers that
+// do not run ringrpc, and for messages on other people's connections.
 package plain
 
 import (
@@ -17,7 +17,7 @@ const bufferSize = 32 << 10
 // A Stream is safe for concurrent use. Its methods are those of stream.Stream,
 // and its errors are bare causes too.
 type Stream struct {
-	conn    *net.TCPConn
+	conn    net.Conn
 	in, out side
 	unread  []byte // belongs to the holder of in.turn
 }
@@ -34,7 +34,7 @@ type side struct {
 }
 
 // New takes over conn, from which first has already been read.
-func New(conn *net.TCPConn, first []byte) *Stream {
+func New(conn net.Conn, first []byte) *Stream {
 	s := &Stream{conn: conn, unread: first}
 	s.in.turn, s.in.setDeadline = make(chan struct{}, 1), conn.SetReadDeadline
 	s.out.turn, s.out.setDeadline = make(chan struct{}, 1), conn.SetWriteDeadline
@@ -176,13 +176,20 @@ func (s *Stream) SetDeadlines(t time.Time, read, write bool) (err error) {
 }
 
 // CloseWrite ends the outbound stream.
-func (s *Stream) CloseWrite() error { return bare(s.conn.CloseWrite()) }
+func (s *Stream) CloseWrite() error {
+	if conn, ok := s.conn.(interface{ CloseWrite() error }); ok {
+		return bare(conn.CloseWrite())
+	}
+	return errors.ErrUnsupported
+}
 
 // Close closes the socket.
 func (s *Stream) Close() error { return bare(s.conn.Close()) }
 
 // Abort resets the connection.
 func (s *Stream) Abort() {
-	_ = s.conn.SetLinger(0) // both fail only if it is closed already
+	if socket, ok := s.conn.(*net.TCPConn); ok {
+		_ = socket.SetLinger(0) // both fail only if it is closed already
+	}
 	_ = s.conn.Close()
 }
