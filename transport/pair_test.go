@@ -56,3 +56,18 @@ func pair(t testing.TB, n testnet.Network) (client, server *transport.Conn) {
 	t.Helper()
 	return pairWith(t, n, transport.Config{}, transport.Config{})
 }
+
+// only returns settings that leave auto just these networks.
+func only(networks ...string) transport.Config { return transport.Config{Networks: networks} }
+
+// whyNot returns the reason why c passed over network.
+func whyNot(t testing.TB, c *transport.Conn, network string) error {
+	t.Helper()
+	for _, p := range c.Info().PassedOver {
+		if p.Network == network {
+			return p.Reason
+		}
+	}
+	require.Fail(t, "no reason is given against "+network, c.Info())
+	return nil
+}

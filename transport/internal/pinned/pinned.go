@@ -10,7 +10,7 @@ import (
 
 // share is the part of the room under the limit that one ring may take. Its
 // staging memory takes as much again. Under 8 MiB the first rings get 128 KiB, and
-// rings shrink as connections come, so that over a hundred fit.
+// rings shrink as connections come, so that over eighty fit.
 const share = 48
 
 // LeastRing is the size below which the limit does not shrink a ring.

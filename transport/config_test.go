@@ -1,0 +1,74 @@
+//go:build !rig
+
+package transport
+
+import (
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringrpc/ringrpc/internal/ringwire"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+func TestFabricSettingsComeFromTheEnvironment(t *testing.T) {
+	unset, err := new(Config).settle("auto")
+	require.NoError(t, err)
+	assert.Nil(t, unset.fabric.TrafficClass)
+
+	t.Setenv("RINGRPC_DEVICE", "mlx5_1")
+	t.Setenv("RINGRPC_TRAFFIC_CLASS", " 0x68 ")
+	t.Setenv("RINGRPC_RETRIES", "03")
+	t.Setenv("RINGRPC_ACK_TIMEOUT", "4ms")
+	t.Setenv("RINGRPC_LOCAL_ADDR", "192.0.2.7")
+	t.Setenv("RINGRPC_NETWORK", "RDMA, iwarp,")
+	s, err := new(Config).settle("tcp")
+	require.NoError(t, err)
+	require.NoError(t, s.setLocalAddr(nil))
+	assert.Equal(t, verbs.Options{
+		Device: "mlx5_1", TrafficClass: new(uint8(104)), Retries: new(uint8(3)), AckTimeout: 4 * time.Millisecond,
+		LocalAddr: netip.MustParseAddrPort("192.0.2.7:0"),
+	}, s.fabric)
+	assert.Equal(t, ringwire.RDMA|ringwire.IWARP, s.allowed)
+
+	s, err = (&Config{TrafficClass: new(uint8(0)), Device: "rxe0"}).settle("shm")
+	require.NoError(t, err)
+	assert.Equal(t, new(uint8(0)), s.fabric.TrafficClass, "0 is a setting, and wins")
+	assert.Equal(t, "rxe0", s.fabric.Device)
+	assert.Equal(t, ringwire.SHM, s.allowed, "the variable restricts only auto")
+}
+
+func TestBadSettingsAreNamed(t *testing.T) {
+	for text, cfg := range map[string]Config{
+		"RingSize is 100, and should be from 4096": {RingSize: 100},
+		"SendQueue is -1":                          {SendQueue: -1},
+		"RecvQueue is 5000":                        {RecvQueue: 5000},
+		"Retries is 8":                             {Retries: new(uint8(8))},
+		"CloseTimeout is negative":                 {CloseTimeout: -1},
+		`Config.Networks names the network "udp"`:  {Networks: []string{"udp"}},
+	} {
+		_, err := (&Dialer{Config: cfg}).Dial("auto", "127.0.0.1:0")
+		assert.ErrorContains(t, err, text)
+		_, err = (&ListenConfig{Config: cfg}).Listen(t.Context(), "auto", "127.0.0.1:0")
+		assert.ErrorContains(t, err, text)
+	}
+	for _, name := range []string{"NETWORK", "TRAFFIC_CLASS", "RETRIES", "ACK_TIMEOUT", "LOCAL_ADDR"} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv("RINGRPC_"+name, "256")
+			_, err := Dial("auto", "127.0.0.1:0")
+			assert.ErrorContains(t, err, "RINGRPC_"+name)
+		})
+	}
+
+	_, err := Dial("udp", "127.0.0.1:0")
+	assert.ErrorIs(t, err, net.UnknownNetworkError("udp"))
+	_, err = (&Dialer{LocalAddr: &net.UDPAddr{}}).Dial("auto", "127.0.0.1:0")
+	assert.ErrorContains(t, err, "LocalAddr is not a *net.TCPAddr")
+	t.Setenv("RINGRPC_NETWORK", "shm")
+	_, err = (&Dialer{Config: Config{Networks: []string{"rdma"}}}).Dial("auto", "127.0.0.1:0")
+	assert.ErrorContains(t, err, "RINGRPC_NETWORK allows only shm, and Config.Networks only rdma")
+}

@@ -1,0 +1,83 @@
+//go:build linux && !rig
+
+package transport
+
+import (
+	"context"
+	"net"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringrpc/ringrpc/internal/ringwire"
+	"github.com/ringrpc/ringrpc/transport/verbs"
+	"github.com/ringrpc/ringrpc/transport/verbs/shm"
+)
+
+// halfDial goes as far as the hello, and returns its offer of shared memory.
+func halfDial(t *testing.T) (*settings, ringwire.Offer) {
+	l, err := Listen("auto", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	cfg, err := new(Config).settle("shm")
+	require.NoError(t, err)
+	socket, err := net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr))
+	require.NoError(t, err)
+	first, err := (&dialing{choice: newChoice(cfg)}).meet(t.Context(), socket)
+	require.NoError(t, err)
+	t.Cleanup(first.discard)
+	hello, err := first.awaitHello(t.Context())
+	require.NoError(t, err)
+	require.Len(t, hello.Offers, 1)
+	return cfg, hello.Offers[0]
+}
+
+func takeUp(ctx context.Context, cfg *settings, address string, offer *ringwire.Offer) error {
+	ep, err := shm.New().Resolve(ctx, address, verbs.Options{})
+	if err != nil {
+		return err
+	}
+	e, err := connect(ctx, ep, ringwire.SHM, cfg, request{offer: offer})
+	if err == nil {
+		e.discard()
+	}
+	return err
+}
+
+func TestATokenIsNeededAndWorksOnce(t *testing.T) {
+	cfg, offer := halfDial(t)
+	guess := offer
+	guess.Token[0]++
+	require.ErrorIs(t, takeUp(t.Context(), cfg, offer.Address, nil), syscall.ECONNREFUSED)
+	require.ErrorContains(t, takeUp(t.Context(), cfg, offer.Address, &guess), "it did not make the offer")
+	require.NoError(t, takeUp(t.Context(), cfg, offer.Address, &offer))
+	require.ErrorContains(t, takeUp(t.Context(), cfg, offer.Address, &offer), "it did not make the offer")
+}
+
+func TestAnUpgradeCannotReachAnotherProcess(t *testing.T) {
+	cfg, offer := halfDial(t)
+	impostor, err := shm.New().Listen(t.Context(), "", verbs.Options{})
+	require.NoError(t, err)
+	defer impostor.Close()
+	accepted := make(chan *end, 1)
+	go func() {
+		defer close(accepted)
+		ep, err := impostor.Next(t.Context())
+		if !assert.NoError(t, err) {
+			return
+		}
+		peer, _ := parseGreeting(ep.PrivateData())
+		e, err := accept(t.Context(), ep, ringwire.SHM, cfg, peer, func(own *ringwire.Greeting) {
+			own.Features, own.Token = own.Features|ringwire.HasToken, peer.Token
+		})
+		if assert.NoError(t, err) {
+			accepted <- e
+		}
+	}()
+	require.ErrorContains(t, takeUp(t.Context(), cfg, impostor.Address(), &offer), "another process than the server answered")
+	for e := range accepted {
+		e.discard()
+	}
+}
