@@ -62,6 +62,15 @@ type Config struct {
 	// ring. The default is 5 s.
 	CloseTimeout time.Duration
 
+	// Capture names a pcap file in which to record connections, with all that
+	// they carry (RINGRPC_CAPTURE). A process's connections share it. An earlier
+	// file is never overwritten: the capture then takes a numbered name beside it.
+	// A capture that fails is logged, and harms no connection.
+	Capture string
+	// CaptureLimit is the size in bytes at which the capture stops, at least
+	// 4 KiB (RINGRPC_CAPTURE_LIMIT). The default is 256 MiB.
+	CaptureLimit int64
+
 	// Logger hears of fallbacks and of peers that were turned away, at most a few
 	// times a second. The default is slog.Default().
 	Logger *slog.Logger

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ringrpc/ringrpc/buffers"
 	"github.com/ringrpc/ringrpc/internal/ringwire"
+	"github.com/ringrpc/ringrpc/transport/internal/capture"
 	"github.com/ringrpc/ringrpc/transport/internal/pinned"
 	"github.com/ringrpc/ringrpc/transport/internal/ring"
 	"github.com/ringrpc/ringrpc/transport/internal/stream"
@@ -45,6 +46,9 @@ type end struct {
 
 	own, peer ringwire.Greeting
 	stream    *stream.Stream
+
+	dialled  bool
+	recorder *capture.Conn // nil unless the connection is captured
 }
 
 // A block is memory and its registration, if it has one.
@@ -173,6 +177,9 @@ func (e *end) start() {
 		terms.StagingKey = e.staging.region.LocalKey()
 	}
 	e.local, e.remote = e.endpoint.LocalAddr(), e.endpoint.RemoteAddr()
+	if e.recorder = e.record(); e.recorder != nil {
+		terms.Tap = e.recorder
+	}
 	e.engine.Start(terms)
 	e.stream = stream.New(stream.Config{
 		Engine: e.engine, Queue: e.queues.Completions(), CheapArm: e.can.CheapArm,
@@ -195,6 +202,9 @@ func (e *end) discard() {
 
 func (e *end) releaseDevice() {
 	_ = e.endpoint.Close()
+	if e.recorder != nil {
+		e.recorder.Close()
+	}
 	for _, b := range []*block{&e.in, &e.staging, &e.control} {
 		e.deregister(b)
 	}

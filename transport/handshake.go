@@ -35,6 +35,7 @@ func connect(ctx context.Context, ep verbs.Endpoint, network ringwire.Networks, 
 }
 
 func (e *end) connect(ctx context.Context, r request) (err error) {
+	e.dialled = true
 	if r.hello != 0 {
 		e.own.Features |= ringwire.HasHello
 		e.own.Networks = r.hello

@@ -86,6 +86,7 @@ func (s *settings) readEnvironment() error {
 		fromEnv(&s.TrafficClass, "RINGRPC_TRAFFIC_CLASS", "a number from 0 to 255", parseByte),
 		fromEnv(&s.Retries, "RINGRPC_RETRIES", "a number from 0 to 7", parseByte),
 		fromEnv(&s.AckTimeout, "RINGRPC_ACK_TIMEOUT", "a duration, such as 67ms", time.ParseDuration),
+		s.settleCapture(),
 	)
 }
 
