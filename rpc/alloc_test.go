@@ -1,0 +1,35 @@
+// Under the race detector, sync.Pool drops what it is given.
+//go:build !race
+
+package rpc_test
+
+import (
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringrpc/ringrpc/internal/testnet"
+)
+
+func mallocs() uint64 {
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return m.Mallocs
+}
+
+// Both sides are in this process, so both are counted.
+func TestCallBytesDoesNotAllocate(t *testing.T) {
+	eachRing(t, func(t *testing.T, n network) {
+		c := serve(t, n).dial()
+		calls := testnet.Scale(6400, 640)
+		for _, callers := range []int{1, 64} {
+			repeat(t, c, callers, calls, 64)
+			before := mallocs()
+			repeat(t, c, callers, calls, 64)
+			const perCaller = 4 // what repeat itself allocates
+			perCall := float64(int(mallocs()-before)-perCaller*callers) / float64(calls)
+			require.Less(t, perCall, 0.1, "with %d callers", callers)
+		}
+	})
+}
