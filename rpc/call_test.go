@@ -263,7 +263,7 @@ func TestCodecsPerClientAndPerCall(t *testing.T) {
 
 func TestMoreMethodsThanNumbers(t *testing.T) {
 	testnet.HostOnly(t)
-	c := serve(t, bestNetwork(), rpc.WithFallback(func(ctx context.Context, stream rpc.ServerStream) error {
+	c := serve(t, bestNetwork(), rpc.WithDefaultHandler(func(ctx context.Context, stream rpc.ServerStream) error {
 		return stream.Send(rpc.MethodOf(ctx))
 	})).dial()
 	for i := range 2 * (rpcwire.MaxMethods + 10) {

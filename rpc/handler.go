@@ -35,8 +35,8 @@ func (s *Server) find(r *route) *handler {
 		r.handler.Store(h.(*handler))
 		return h.(*handler)
 	}
-	if s.cfg.fallback != nil {
-		return &handler{stream: s.cfg.interceptStream(r.name, s.cfg.fallback)}
+	if s.cfg.defaultHandler != nil {
+		return &handler{stream: s.cfg.interceptStream(r.name, s.cfg.defaultHandler)}
 	}
 	return nil
 }

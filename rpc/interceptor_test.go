@@ -83,7 +83,7 @@ func (s tracedStream) Send(message any) error {
 
 func TestStreamInterceptors(t *testing.T) {
 	tr := make(trace, 100)
-	s := serve(t, bestNetwork(), rpc.WithFallback(mirror), rpc.WithServerStreamInterceptors(
+	s := serve(t, bestNetwork(), rpc.WithDefaultHandler(mirror), rpc.WithServerStreamInterceptors(
 		func(ctx context.Context, method string, stream rpc.ServerStream, next rpc.StreamHandler) error {
 			defer tr.add("served %s", method)
 			return next(ctx, doublingStream{stream})

@@ -24,7 +24,7 @@ type serverConfig struct {
 	maxBuffered        int64
 	authorize          func(context.Context, string) error
 	connContext        func(context.Context, Peer) context.Context
-	fallback           StreamHandler
+	defaultHandler     StreamHandler
 	interceptors       []ServerInterceptor
 	streamInterceptors []ServerStreamInterceptor
 }
@@ -108,11 +108,11 @@ func WithConnContext(f func(ctx context.Context, client Peer) context.Context) S
 	return serverOption(func(c *serverConfig) { c.connContext = f })
 }
 
-// WithFallback has h serve every method that has no handler of its own. It
-// learns the name from [MethodOf]. A unary call looks to it like a stream with
-// one message each way.
-func WithFallback(h StreamHandler) ServerOption {
-	return serverOption(func(c *serverConfig) { c.fallback = h })
+// WithDefaultHandler has h serve every method that has no handler of its own.
+// It learns the name from [MethodOf]. A unary call looks to it like a stream
+// with one message each way.
+func WithDefaultHandler(h StreamHandler) ServerOption {
+	return serverOption(func(c *serverConfig) { c.defaultHandler = h })
 }
 
 // WithServerInterceptors adds interceptors around unary handlers. The first is outermost.

@@ -274,7 +274,7 @@ func TestEndsOfAStream(t *testing.T) {
 }
 
 func TestUnaryCallsAndStreamsMix(t *testing.T) {
-	s := serve(t, bestNetwork(), rpc.WithFallback(mirror))
+	s := serve(t, bestNetwork(), rpc.WithDefaultHandler(mirror))
 	rpc.HandleStream(s.Server, "silent", func(context.Context, rpc.ServerStream) error { return nil })
 	c := s.dial()
 	for _, method := range []string{"mirror", "anything"} {
