@@ -21,9 +21,10 @@ type domain struct {
 	pd   *sys.PD
 	user *lifeline
 
-	mu     sync.Mutex
-	refs   int // its contents, and itself until closed
-	closed bool
+	mu      sync.Mutex
+	refs    int // its contents, and itself until closed
+	closed  bool
+	regions map[uint32]*region // by local key
 }
 
 func (d *device) NewDomain() (verbs.Domain, error) {
@@ -37,7 +38,7 @@ func (d *device) NewDomain() (verbs.Domain, error) {
 		d.leave(user)
 		return nil, d.explain(op, err)
 	}
-	return &domain{dev: d, pd: pd, user: user, refs: 1}, nil
+	return &domain{dev: d, pd: pd, user: user, refs: 1, regions: map[uint32]*region{}}, nil
 }
 
 // enter returns dom, which must be open and d's, with one more reference.
@@ -53,6 +54,13 @@ func (d *device) enter(op string, dom verbs.Domain) (*domain, error) {
 	}
 	ours.refs++
 	return ours, nil
+}
+
+// retain adds a reference, for one who holds another.
+func (d *domain) retain() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.refs++
 }
 
 func (d *domain) release() error {
@@ -107,10 +115,30 @@ func (d *domain) Register(mem *buffers.Memory, access verbs.Access) (verbs.Regio
 		_ = d.release() // the first error says more
 		return nil, e
 	}
-	return &region{
-		domain: d, mem: mem, mr: mr, localKey: mr.LocalKey,
-		remote: verbs.Remote{Addr: sys.Address(mem.Bytes()), Key: mr.RemoteKey},
-	}, nil
+	r := &region{
+		domain: d, mem: mem, mr: mr, localKey: mr.LocalKey, size: uint64(mem.Len()),
+		writable: d.dev.rights(access)&sys.AccessLocalWrite != 0,
+		remote:   verbs.Remote{Addr: sys.Address(mem.Bytes()), Key: mr.RemoteKey},
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.regions[r.localKey] = r
+	return r, nil
+}
+
+// find returns the open region with a local key, or nil.
+func (d *domain) find(key uint32) *region {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.regions[key]
+}
+
+func (d *domain) forget(r *region) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.regions[r.localKey] == r { // the device may have given the key out again
+		delete(d.regions, r.localKey)
+	}
 }
 
 // rights returns the flags that the device needs to honour access.
@@ -137,6 +165,8 @@ type region struct {
 	mem      *buffers.Memory // a wrapped Go slice stays pinned while this is reachable
 	mr       *sys.MR
 	localKey uint32
+	size     uint64
+	writable bool
 	remote   verbs.Remote
 	closed   atomic.Bool
 }
@@ -152,5 +182,6 @@ func (r *region) Close() error {
 		r.closed.Store(false)
 		return err
 	}
+	r.domain.forget(r)
 	return r.domain.release()
 }

@@ -134,6 +134,8 @@ func explainAddress(op string, err error) *verbs.Error {
 		e.Cause, e.Remedy, e.Err = "no host answers at this address", "check that the peer is up and that `ping` reaches it", verbs.ErrUnreachable
 	case is(e.Err, syscall.ENODEV) || is(e.Err, syscall.ENETUNREACH) || is(e.Err, syscall.EADDRNOTAVAIL) || is(e.Err, syscall.ENOENT):
 		e.Cause, e.Remedy = "no RDMA device has this address or a route to it", addressRemedy()
+	case e.Remedy == "":
+		e.Remedy = addressRemedy()
 	}
 	return e
 }

@@ -56,8 +56,10 @@ func (q *queuePair) check(r *verbs.SendRequest, size int) *verbs.Error {
 		return invalid("", "only a Send or Write can be inline")
 	case r.Flags&verbs.Inline != 0 && size > q.cfg.Inline:
 		return invalid("", "%d bytes are more than the queue pair's inline limit of %d", size, q.cfg.Inline)
-	case !fetches:
+	case r.Flags&verbs.Inline != 0:
 		return nil
+	case !fetches:
+		return q.checkMemory(r.SGEs, false)
 	case q.cfg.ReadDepth == 0:
 		return invalid("", "the read depth is 0 at one end, which rules out Reads and atomics")
 	case len(r.SGEs) > can.MaxReadSGEs:
@@ -67,7 +69,41 @@ func (q *queuePair) check(r *verbs.SendRequest, size int) *verbs.Error {
 	case atomic && r.Remote.Addr%8 != 0:
 		return invalid("", "the remote address %#x is not aligned to 8 bytes", r.Remote.Addr)
 	}
+	return q.checkMemory(r.SGEs, true)
+}
+
+// checkMemory says why the device would fail a request on list, and with it the
+// connection. A sink is written to.
+func (q *queuePair) checkMemory(list []verbs.SGE, sink bool) *verbs.Error {
+	for i := range list {
+		s := &list[i]
+		if len(s.Buf) == 0 {
+			continue
+		}
+		r := q.region(s.Key)
+		if r == nil {
+			return invalid("", "the key %#x of SGE %d is not registered in the queue pair's domain", s.Key, i)
+		}
+		if offset := sys.Address(s.Buf) - r.remote.Addr; offset > r.size || uint64(len(s.Buf)) > r.size-offset {
+			return invalid("", "the %d bytes of SGE %d are out of the bounds of its region of %d", len(s.Buf), i, r.size)
+		}
+		if sink && !r.writable {
+			return invalid("", "the region of SGE %d lacks the right LocalWrite", i)
+		}
+	}
 	return nil
+}
+
+func (q *queuePair) region(key uint32) *region {
+	for _, r := range &q.recent {
+		if r != nil && r.localKey == key && !r.closed.Load() {
+			return r
+		}
+	}
+	r := q.domain.find(key)
+	copy(q.recent[1:], q.recent[:])
+	q.recent[0] = r
+	return r
 }
 
 // addSend appends r to the chain, or says why not.
@@ -163,20 +199,31 @@ func (q *queuePair) PostRecv(batch []verbs.RecvRequest) (int, error) {
 	q.recvs.Reset()
 	var refusal error
 	for i := 0; i < len(batch) && refusal == nil; i++ {
-		refusal = q.addRecv(batch[i].ID, batch[i].SGEs)
+		if refusal = q.checkRecv(batch[i].SGEs); refusal == nil {
+			refusal = q.addRecv(batch[i].ID, batch[i].SGEs)
+		}
 	}
 	return q.flushRecvs(refusal)
 }
 
-func (q *queuePair) addRecv(id uint64, list []verbs.SGE) error {
+func (q *queuePair) checkRecv(list []verbs.SGE) error {
+	const op = "post a receive"
 	if len(list) == 0 || len(list) > q.cfg.SGEs {
-		return invalid("post a receive", "it has %d SGEs and needs from 1 to %d", len(list), q.cfg.SGEs)
+		return invalid(op, "it has %d SGEs and needs from 1 to %d", len(list), q.cfg.SGEs)
 	}
 	for i := range list {
 		if n := len(list[i].Buf); n > maxMessage {
-			return invalid("post a receive", "an SGE of %d bytes is longer than %d", n, maxMessage)
+			return invalid(op, "an SGE of %d bytes is longer than %d", n, maxMessage)
 		}
 	}
+	if err := q.checkMemory(list, true); err != nil {
+		return during(op, err)
+	}
+	return nil
+}
+
+// addRecv appends a receive that has been checked to the chain.
+func (q *queuePair) addRecv(id uint64, list []verbs.SGE) error {
 	i := q.slots.recvs.take(record{id: id})
 	if i == noRecord {
 		return errRecvsFull

@@ -4,8 +4,9 @@
 // libraries. Where cgo, Linux, the libraries or a device is missing, calls fail
 // with an error that says which and matches [errors.ErrUnsupported].
 //
-// [New] makes connections through rdma_cm. [OpenPort] makes queue pairs without
-// it, and [ListenPacket] carries datagrams.
+// [New] makes connections through rdma_cm. [FindPort] leads to queue pairs
+// without it, reliable or for datagrams, and [ListenPacket] offers datagrams as a
+// net.PacketConn.
 //
 // # Removal of a device
 //

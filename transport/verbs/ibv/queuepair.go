@@ -38,6 +38,7 @@ type queuePair struct {
 	hangUp    func()       // tells the peer that the connection has ended
 	err       *verbs.Error // what Poll returns from now on
 	slots     slots
+	recent    [4]*region // spares most requests a look into the domain
 	sends     sys.Chain[sys.SendWR]
 	recvs     sys.Chain[sys.RecvWR]
 	// posting makes the buffers of a batch escape, so that none is on a stack,
@@ -115,6 +116,9 @@ func (q *queuePair) create(kind uint32) (err error) {
 	init := sys.QPInit{
 		SendCQ: q.cq, RecvCQ: q.cq, Type: kind, SendDepth: uint32(cfg.SendDepth), RecvDepth: uint32(cfg.RecvDepth),
 		SendSGEs: uint32(cfg.SGEs), RecvSGEs: uint32(cfg.SGEs),
+	}
+	if kind == sys.TypeUD {
+		init.RecvSGEs += hiddenSGEs
 	}
 	if q.dev.iwarp {
 		init.SendDepth += uint32(len(nudgeDelays))

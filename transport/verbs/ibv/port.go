@@ -1,0 +1,171 @@
+package ibv
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+	"github.com/ringrpc/ringrpc/transport/verbs/ibv/internal/sys"
+)
+
+const (
+	hopLimit = 64
+	// maxNumber is the largest queue pair number or packet sequence number.
+	maxNumber = 1<<24 - 1
+	maxMTU    = 4096
+)
+
+// A Port is a port of an InfiniBand or RoCE device, with the GID to send from. It
+// makes queue pairs that need no rdma_cm. It holds nothing open, and is safe for
+// concurrent use.
+type Port struct {
+	dev  *device
+	info PortInfo
+	gid  GID
+	opts verbs.Options
+}
+
+// FindPort chooses an active port and one of its GIDs, within opts.Device and for
+// the IP address in opts.LocalAddr where those are set. It prefers RoCE v2, then
+// an address that is not link-local, then IPv4, then the first device by name.
+// The other options apply to the port's queue pairs.
+//
+// iWARP connects only through rdma_cm and has no datagrams, so for such a device
+// the error matches errors.ErrUnsupported.
+func FindPort(opts verbs.Options) (*Port, error) { return findPort("find a port", opts) }
+
+func findPort(op string, opts verbs.Options) (*Port, error) {
+	if err := checkOptions(op, opts); err != nil {
+		return nil, err
+	}
+	if _, err := host.scan(op); err != nil {
+		return nil, err
+	}
+	if err := host.ready(op); err != nil {
+		return nil, err
+	}
+	want := opts.LocalAddr.Addr().Unmap().WithZone("")
+	anyAddr := !want.IsValid() || want.IsUnspecified()
+	var best *Port
+	var failure error
+	for _, d := range host.list() {
+		if opts.Device != "" && d.name != opts.Device {
+			continue
+		}
+		info := d.describe(net.Interfaces)
+		failure = cmp.Or(failure, info.Err)
+		if d.iwarp {
+			if anyAddr || slices.Contains(info.Addrs, want) {
+				failure = unsupported(op, d.name+" is an iWARP device, which has neither datagrams nor connections without rdma_cm", "use an InfiniBand or RoCE device")
+			}
+			continue
+		}
+		for _, port := range info.Ports {
+			for _, gid := range port.GIDs {
+				p := &Port{dev: d, info: port, gid: gid, opts: opts}
+				if port.State == portActive && (anyAddr || p.has(want)) && (best == nil || gid.rank() > best.gid.rank()) {
+					best = p
+				}
+			}
+		}
+	}
+	switch {
+	case best != nil:
+		return best, nil
+	case failure != nil:
+		return nil, failure
+	}
+	cause := "there is no active InfiniBand or RoCE port"
+	if opts.Device != "" {
+		cause += fmt.Sprintf(" on a device %q", opts.Device)
+	}
+	if !anyAddr {
+		cause += " with the address " + want.String()
+	}
+	return nil, &verbs.Error{Op: op, Cause: cause, Remedy: addressRemedy(), Err: syscall.ENODEV}
+}
+
+func (g GID) rank() (n int) {
+	for _, good := range []bool{g.Type == roceV2, !g.Addr.IsLinkLocalUnicast(), g.Addr.Is4In6()} {
+		if n *= 2; good {
+			n++
+		}
+	}
+	return n
+}
+
+func (p *Port) roce() bool { return p.info.LinkLayer == ethernet }
+
+// has reports whether the GID stands for an IP address.
+func (p *Port) has(ip netip.Addr) bool {
+	if p.roce() {
+		return p.gid.Addr.Unmap() == ip
+	}
+	ifi, err := net.InterfaceByName(p.gid.Interface)
+	return err == nil && slices.Contains(interfaceAddrs(*ifi), ip)
+}
+
+// Device returns the port's device, on which to make domains.
+func (p *Port) Device() verbs.Device { return p.dev }
+
+// GID returns the GID that was chosen.
+func (p *Port) GID() GID { return p.gid }
+
+// MTU returns the largest payload of a packet, and so of a datagram.
+func (p *Port) MTU() int { return p.info.MTU }
+
+// path returns the way from the port to a peer's queue pair.
+func (p *Port) path(op string, gid netip.Addr, lid uint16, qp uint32) (sys.AHAttr, error) {
+	a := sys.AHAttr{LID: lid, Port: uint8(p.info.Number)}
+	switch {
+	case qp < 2 || qp > maxNumber: // 0 and 1 are the fabric's own
+		return a, invalid(op, "%d is not the number of a queue pair", qp)
+	case p.roce() && (!gid.IsValid() || gid.Unmap().IsUnspecified()):
+		return a, invalid(op, "the peer's address has no GID, which RoCE needs")
+	case !p.roce() && lid == 0:
+		return a, invalid(op, "the peer's address has no LID, which InfiniBand needs")
+	case p.gid.Type == roceV2 && gid.Unmap().Is4() != p.gid.Addr.Is4In6():
+		return a, invalid(op, "the peer's GID %v and ours, %v, are of different IP versions", gid, p.gid.Addr)
+	}
+	if gid.IsValid() {
+		a.Global, a.GID, a.SourceGID, a.HopLimit = 1, gid.As16(), uint8(p.gid.Index), hopLimit
+	}
+	if p.opts.TrafficClass != nil {
+		a.TrafficClass = *p.opts.TrafficClass
+	}
+	return a, nil
+}
+
+// explainPath describes the failure of a call that looks for the peer's host.
+func (p *Port) explainPath(op string, err error) *verbs.Error {
+	if p.dev.removed.Load() {
+		return p.dev.explain(op, err)
+	}
+	return explainAddress(op, err)
+}
+
+// newQueuePair returns a queue pair in the reset state, for [queuePair.closeAlone].
+func (p *Port) newQueuePair(op string, d verbs.Domain, cfg verbs.QueueConfig, kind uint32) (*queuePair, error) {
+	life := newLifeline()
+	if err := p.dev.join(op, life); err != nil {
+		return nil, err
+	}
+	q, err := newQueuePair(op, p.dev, d, cfg, kind, life)
+	if err != nil {
+		p.dev.leave(life)
+	}
+	return q, err
+}
+
+// closeAlone closes, once, a queue pair that has no endpoint.
+func (q *queuePair) closeAlone() error {
+	if q.closed.Load() {
+		return nil
+	}
+	defer q.dev.leave(q.life)
+	return q.close()
+}
