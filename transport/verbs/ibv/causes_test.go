@@ -46,7 +46,7 @@ func TestWithoutADevice(t *testing.T) {
 	_, err2 := New().Listen(t.Context(), ":0", verbs.Options{})
 	_, err3 := New().Resolve(t.Context(), "127.0.0.1:1", verbs.Options{})
 	_, err4 := FindPort(verbs.Options{})
-	_, err5 := ListenPacket(":0", verbs.Options{})
+	_, err5 := ListenPacket(t.Context(), ":0", verbs.Options{})
 	for _, err := range []error{err1, err2, err3, err4, err5} {
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		require.Regexp(t, "no RDMA device.*rdma link add|without cgo.*CGO_ENABLED=1|need Linux", err.Error())

@@ -138,7 +138,7 @@ func TestWrongQKeyIsDroppedBetweenGuests(t *testing.T) {
 func listenPacket(t *testing.T, address string) net.PacketConn {
 	t.Helper()
 	testnet.NeedRig(t)
-	c, err := ibv.ListenPacket(address, verbs.Options{})
+	c, err := ibv.ListenPacket(t.Context(), address, verbs.Options{})
 	require.NoError(t, err)
 	closeAtEnd(t, c.Close)
 	require.NoError(t, c.SetDeadline(time.Now().Add(patience)))
@@ -192,7 +192,7 @@ func TestPacketConn(t *testing.T) {
 		}
 		_, err = a.WriteTo(nil, &net.UDPAddr{IP: net.ParseIP(host), Port: 9})
 		require.ErrorIs(t, err, syscall.ECONNREFUSED)
-		_, err = ibv.ListenPacket(a.LocalAddr().String(), verbs.Options{})
+		_, err = ibv.ListenPacket(t.Context(), a.LocalAddr().String(), verbs.Options{})
 		require.ErrorIs(t, err, syscall.EADDRINUSE)
 
 		writeTo(t, a, b.LocalAddr(), "cut short")
@@ -211,9 +211,9 @@ func TestPacketConn(t *testing.T) {
 		writeTo(t, b, a.LocalAddr(), "welcome")
 		readFrom(t, a, b.LocalAddr(), "welcome")
 	}
-	_, err := ibv.ListenPacket(testnet.SIW.Address(), verbs.Options{})
+	_, err := ibv.ListenPacket(t.Context(), testnet.SIW.Address(), verbs.Options{})
 	require.ErrorIs(t, err, errors.ErrUnsupported)
-	_, err = ibv.ListenPacket(":0", verbs.Options{})
+	_, err = ibv.ListenPacket(t.Context(), ":0", verbs.Options{})
 	require.ErrorContains(t, err, "there are several")
 }
 

@@ -61,16 +61,17 @@ type arrival struct {
 // ListenPacket returns a net.PacketConn on an unreliable datagram queue pair of
 // an InfiniBand or RoCE device. Its addresses are of type *net.UDPAddr, in a
 // port space apart from UDP's. The host is an IP address of the device, and may
-// be empty if only one device has datagrams. The port may be 0.
+// be empty if only one device has datagrams. The port may be 0. ctx has no
+// effect once ListenPacket has returned.
 //
 // A datagram holds 20 bytes less than [Port.MTU]; WriteTo refuses a longer one
 // with an error that matches syscall.EMSGSIZE. WriteTo asks a peer that it has
 // not heard from in the last 10 s for its queue pair, waits up to 5 s for the
 // answer, and fails with syscall.ECONNREFUSED if nobody listens. Up to 256
 // datagrams wait for ReadFrom, and further ones are dropped.
-func ListenPacket(address string, opts verbs.Options) (net.PacketConn, error) {
+func ListenPacket(ctx context.Context, address string, opts verbs.Options) (net.PacketConn, error) {
 	op := "listen for datagrams on " + address
-	local, err := prepare(context.Background(), op, address, opts)
+	local, err := prepare(ctx, op, address, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -98,6 +99,9 @@ func ListenPacket(address string, opts verbs.Options) (net.PacketConn, error) {
 
 // onlyDatagramAddr returns the address that a wildcard stands for, IPv4 for choice.
 func onlyDatagramAddr(op, name string, only4 bool) (found netip.Addr, err error) {
+	if _, err := host.scan(op); err != nil {
+		return found, err
+	}
 	var owner *device
 	for _, d := range host.list() {
 		if d.iwarp || name != "" && d.name != name {
