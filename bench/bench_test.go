@@ -32,7 +32,7 @@ func bench(t *testing.T, line string, more ...string) (string, record) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "out.json")
 	args := slices.Concat(strings.Fields(line), more,
-		[]string{"-rounds=1", "-duration=10ms", "-warmup=0", "-json", path})
+		[]string{"-rounds=1", "-duration=10ms", "-idle-duration=10ms", "-warmup=0", "-json", path})
 	var out bytes.Buffer
 	require.NoError(t, execute(t.Context(), args, &out, io.Discard))
 	data, err := os.ReadFile(path)
@@ -81,7 +81,7 @@ func TestSweepsPlotsAndProfiles(t *testing.T) {
 	require.Len(t, r.Results, 4)
 	requireMeasured(t, r.Results)
 	_, r = bench(t, "run -systems grpc -work struct -rate 1000 -clients 2 -procs 3 -probe",
-		"-svg", dir, "-client-profile", dir, "-server-profile", dir)
+		"-svg", dir, "-profile", dir)
 	require.Positive(t, r.Results[0].Median[measure.ProbeP99])
 
 	const single = "struct-64-B-2-clients-1000-a-second-GOMAXPROCS-3-TCP-probe"
@@ -125,11 +125,20 @@ func TestServeAndRun(t *testing.T) {
 
 func TestTargets(t *testing.T) {
 	testnet.HostOnly(t)
-	out, r := bench(t, "targets -v -only ^iwarp/(call|one-core)$")
+	dir := t.TempDir()
+	out, r := bench(t, "targets -v -only ^iwarp/(call|one-core)$", "-svg", dir, "-markdown", filepath.Join(dir, "t.md"))
 	requireMeasured(t, r.Results)
 	require.Len(t, r.Targets, 2)
 	require.Equal(t, r.Results[0].Median[measure.P50]/r.Results[1].Median[measure.P50], r.Targets[0].Figure)
 	require.Regexp(t, `iwarp/call .* ≤ 1 +(met|MISSED)`, out)
+	for name, want := range map[string]string{
+		"t.md":        `(?m)^\| iwarp/call \| [^|]+ \| [\d.]+ \| ≤ 1 \| (met|MISSED) \| [^|]+ \|$`,
+		"targets.svg": `>iwarp/call<`,
+	} {
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		require.NoError(t, err)
+		require.Regexp(t, want, string(data))
+	}
 }
 
 func TestIdleConnections(t *testing.T) {

@@ -68,7 +68,7 @@ func (cmd *command) run(ctx context.Context) error {
 	if err := s.measure(ctx, cases); err != nil {
 		return err
 	}
-	return errors.Join(report.Table(cmd.stdout, s.record.Results), s.finish(ctx, sel.sweeps()))
+	return s.finish(ctx, report.Tables(s.record.Results), sel.sweeps())
 }
 
 // cases returns every chosen system's case for each of shapes or, if that is

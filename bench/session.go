@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/ringrpc/ringrpc/bench/internal/host"
@@ -21,10 +22,10 @@ import (
 // and the record of what was measured.
 type session struct {
 	*command
-	runner          measure.Runner
-	jsonPath, plots string
-	quiet           bool
-	record          record
+	runner                        measure.Runner
+	jsonPath, markdownPath, plots string
+	quiet                         bool
+	record                        record
 }
 
 // A record is the content of the JSON file.
@@ -36,6 +37,10 @@ type record struct {
 	Targets []targets.Verdict `json:"targets,omitempty"`
 }
 
+// keepaliveCycle is just over the time from one keepalive of an idle connection
+// to the next, with the default settings.
+const keepaliveCycle = 21 * time.Second
+
 func newSession(cmd *command, rounds int, duration, warmup time.Duration) *session {
 	s := &session{command: cmd}
 	f, r := cmd.flags, &s.runner
@@ -43,8 +48,9 @@ func newSession(cmd *command, rounds int, duration, warmup time.Duration) *sessi
 	f.IntVar(&r.Rounds, "rounds", rounds, "how often each case is measured; figures are medians")
 	f.DurationVar(&r.Duration, "duration", duration, "how long a case is measured in each round")
 	f.DurationVar(&r.Warmup, "warmup", warmup, "how long it runs before that")
-	f.StringVar(&r.ClientProfiles, "client-profile", "", "`folder` for CPU profiles of the client")
-	f.StringVar(&r.ServerProfiles, "server-profile", "", "`folder` for CPU profiles of the server")
+	f.DurationVar(&r.IdleDuration, "idle-duration", keepaliveCycle, "how long a case without callers is measured, once")
+	f.StringVar(&r.Profiles, "profile", "", "`folder` for CPU profiles of the client and the server")
+	f.StringVar(&s.markdownPath, "markdown", "", "`file` for the tables in Markdown")
 	f.StringVar(&s.jsonPath, "json", "", "`file` for the figures of every round")
 	f.StringVar(&s.plots, "svg", "", "`folder` for plots")
 	f.BoolVar(&s.quiet, "quiet", false, "show no progress")
@@ -54,15 +60,15 @@ func newSession(cmd *command, rounds int, duration, warmup time.Duration) *sessi
 // measure runs the cases, after checking all that could waste the run.
 func (s *session) measure(ctx context.Context, cases []workload.Case) error {
 	r := &s.runner
-	if r.Rounds < 1 || r.Duration <= 0 || r.Warmup < 0 {
-		return errors.New("-rounds and -duration must be positive, and -warmup not negative")
+	if r.Rounds < 1 || r.Duration <= 0 || r.IdleDuration <= 0 || r.Warmup < 0 {
+		return errors.New("-rounds, -duration and -idle-duration must be positive, and -warmup not negative")
 	}
 	for _, c := range cases {
 		if err := c.Normal().Validate(); err != nil {
 			return err
 		}
 	}
-	for _, dir := range []string{r.ClientProfiles, r.ServerProfiles, s.plots, filepath.Dir(s.jsonPath)} {
+	for _, dir := range []string{r.Profiles, s.plots, filepath.Dir(s.jsonPath), filepath.Dir(s.markdownPath)} {
 		if dir == "" {
 			continue
 		}
@@ -71,7 +77,7 @@ func (s *session) measure(ctx context.Context, cases []workload.Case) error {
 		}
 	}
 	s.record = record{Command: append([]string{"bench", s.flags.Name()}, s.args...), Machine: host.Describe(), Started: time.Now()}
-	fmt.Fprintf(s.stdout, "%s\nmedians of %d rounds of %v; (c, s) is client, server\n", s.record.Machine, r.Rounds, r.Duration)
+	fmt.Fprintf(s.stdout, "%s\n%s\n", s.record.Machine, s.method())
 	if !s.quiet {
 		p := &progress{out: s.stderr, terminal: isTerminal(s.stderr)}
 		r.Progress = p.show
@@ -81,9 +87,18 @@ func (s *session) measure(ctx context.Context, cases []workload.Case) error {
 	return nil
 }
 
-// finish writes the files, and fails if the run did not end well.
-func (s *session) finish(ctx context.Context, sweeps []report.Axis) error {
-	errs := []error{context.Cause(ctx)}
+func (s *session) method() string {
+	return fmt.Sprintf("medians of %d rounds of %v", s.runner.Rounds, s.runner.Duration)
+}
+
+// finish prints the tables, writes the files, and fails if the run did not end
+// well.
+func (s *session) finish(ctx context.Context, tables []report.Table, sweeps []report.Axis) error {
+	errs := []error{context.Cause(ctx), report.Text(s.stdout, tables)}
+	if s.markdownPath != "" {
+		intro := fmt.Sprintf("`%s` on %s: %s.\n", strings.Join(s.record.Command, " "), s.record.Machine, s.method())
+		errs = append(errs, os.WriteFile(s.markdownPath, []byte(intro+report.Markdown(tables)), 0o666))
+	}
 	if s.jsonPath != "" {
 		data, err := json.MarshalIndent(s.record, "", "  ")
 		if err == nil {
@@ -92,7 +107,7 @@ func (s *session) finish(ctx context.Context, sweeps []report.Axis) error {
 		errs = append(errs, err)
 	}
 	if s.plots != "" {
-		errs = append(errs, report.Plots(s.plots, s.record.Results, sweeps))
+		errs = append(errs, report.Plots(s.plots, s.record.Results, sweeps), targets.Plot(s.plots, s.record.Targets))
 	}
 	for _, r := range s.record.Results {
 		if r.Failed != "" {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -16,7 +15,7 @@ import (
 )
 
 func (cmd *command) targets(ctx context.Context) error {
-	s := newSession(cmd, 5, 500*time.Millisecond, 100*time.Millisecond)
+	s := newSession(cmd, 5, 400*time.Millisecond, 100*time.Millisecond)
 	var devices names
 	cmd.flags.Var(&devices, "devices", "judge these RDMA devices instead: a `list` such as rxe=192.0.2.1,siw=198.51.100.1")
 	only := cmd.flags.String("only", "", "judge only the targets whose names match this `regexp`")
@@ -43,10 +42,11 @@ func (cmd *command) targets(ctx context.Context) error {
 	for _, t := range chosen {
 		s.record.Targets = append(s.record.Targets, t.Judge(s.record.Results))
 	}
+	var tables []report.Table
 	if *verbose {
-		err = report.Table(cmd.stdout, s.record.Results)
+		tables = report.Tables(s.record.Results)
 	}
-	return errors.Join(err, targets.Table(cmd.stdout, s.record.Targets), s.finish(ctx, nil))
+	return s.finish(ctx, append(tables, targets.Table(s.record.Targets)), nil)
 }
 
 func chooseTargets(devices names, only string) ([]targets.Target, error) {

@@ -13,12 +13,15 @@ import (
 type Runner struct {
 	Rounds           int
 	Warmup, Duration time.Duration // of each case in each round
+	// IdleDuration is for a case without callers, which has one long round:
+	// idle connections cost something only when their keepalives fall due.
+	IdleDuration time.Duration
 
 	Host   string // where servers listen, unless their case says
 	Remote string // the address of "bench serve"; empty to start servers here
 
-	// ClientProfiles and ServerProfiles, if set, are folders for CPU profiles.
-	ClientProfiles, ServerProfiles string
+	// Profiles, if set, is the folder for CPU profiles.
+	Profiles string
 
 	// Progress, if set, is called before each step.
 	Progress func(step, steps int, c workload.Case)
@@ -58,7 +61,7 @@ func (r *Runner) Run(ctx context.Context, cases []workload.Case) []*Result {
 	}
 	for round := range r.Rounds {
 		for i, result := range runnable {
-			if result.Failed != "" || ctx.Err() != nil {
+			if result.Failed != "" || ctx.Err() != nil || round > 0 && result.Case.Callers == 0 {
 				continue
 			}
 			if r.Progress != nil {

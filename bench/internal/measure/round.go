@@ -17,13 +17,8 @@ import (
 	"github.com/ringrpc/ringrpc/bench/internal/workload"
 )
 
-const (
-	// patience is how long a round may overrun before it counts as hung.
-	patience = 2 * time.Minute
-	// idleFactor lengthens rounds without callers, whose CPU time is too
-	// small to read over a short one.
-	idleFactor = 4
-)
+// patience is how long a round may overrun before it counts as hung.
+const patience = 2 * time.Minute
 
 // A team is the processes of one round. The server is the first.
 type team []*worker.Worker
@@ -32,7 +27,7 @@ type team []*worker.Worker
 func (r *Runner) round(ctx context.Context, result *Result) error {
 	c, duration := result.Case, r.Duration
 	if c.Callers == 0 {
-		duration *= idleFactor
+		duration = r.IdleDuration
 	}
 	limit := r.Warmup + duration + patience
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no result after %v", limit))
@@ -55,8 +50,8 @@ func (r *Runner) round(ctx context.Context, result *Result) error {
 		if _, err := t.run(ctx, r.Warmup); err != nil {
 			return err
 		}
-		profiles[0] = profilePath(r.ServerProfiles, result, worker.Server)
-		profiles[1] = profilePath(r.ClientProfiles, result, worker.Client)
+		profiles[0] = profilePath(r.Profiles, result, worker.Server)
+		profiles[1] = profilePath(r.Profiles, result, worker.Client)
 	}
 	if err := t.startProfiles(ctx, profiles); err != nil {
 		return err
@@ -80,7 +75,11 @@ func (r *Runner) round(ctx context.Context, result *Result) error {
 	}
 	result.Via = after[1].Via
 	result.Rounds = append(result.Rounds, figures(c, results, spans[0], spans[1:]))
-	return t.saveProfiles(ctx, profiles)
+	if err := t.saveProfiles(ctx, profiles); err != nil {
+		return err
+	}
+	// Each process is about to see the others vanish, which is no news.
+	return t.each(ctx, func(ctx context.Context, _ int, w *worker.Worker) error { return w.Mute(ctx) })
 }
 
 // start returns the workers that it started, even with an error.

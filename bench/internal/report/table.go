@@ -1,140 +1,63 @@
-// Package report writes results as tables and plots.
 package report
 
 import (
 	"fmt"
 	"io"
-	"math"
-	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-
-	"github.com/ringrpc/ringrpc/bench/internal/measure"
 )
 
-// A column shows one metric, or the client's and the server's.
-type column struct {
-	heading string
-	metrics []measure.Metric
+// A Table is cells of text, with notes below them.
+type Table struct {
+	Title    string
+	Headings []string
+	Rows     [][]string
+	Notes    []string
 }
 
-var columns = []column{
-	{"p50", []measure.Metric{measure.P50}},
-	{"p99", []measure.Metric{measure.P99}},
-	{"p99.9", []measure.Metric{measure.P999}},
-	{"ops/s", []measure.Metric{measure.Rate}},
-	{"bandwidth", []measure.Metric{measure.Bandwidth}},
-	{"CPU/op (c, s)", []measure.Metric{measure.ClientCPU, measure.ServerCPU}},
-	{"allocs/op (c, s)", []measure.Metric{measure.ClientAllocs, measure.ServerAllocs}},
-	{"posts/op (c, s)", []measure.Metric{measure.ClientPosts, measure.ServerPosts}},
-	{"cores", []measure.Metric{measure.Cores}},
-	{"memory", []measure.Metric{measure.Memory}},
-	{"probe p99", []measure.Metric{measure.ProbeP99}},
-}
-
-// Table writes a table for each set of comparable cases, without the columns
-// that would be empty.
-func Table(w io.Writer, results []*measure.Result) error {
+// Text writes tables for a terminal.
+func Text(w io.Writer, tables []Table) error {
 	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, group := range groupBy(results, func(r *measure.Result) string { return r.Case.Title() }) {
-		fmt.Fprintf(out, "\n%s\n", group[0].Case.Title())
-		shown := slices.DeleteFunc(slices.Clone(columns), func(c column) bool {
-			return !slices.ContainsFunc(group, func(r *measure.Result) bool { return c.cell(r.Median) != "" })
-		})
-		rows := []string{"  system\tconns"}
-		for _, c := range shown {
-			rows[0] += "\t" + c.heading
+	for _, t := range tables {
+		fmt.Fprintf(out, "\n%s\n", t.Title)
+		if len(t.Rows) > 0 {
+			fmt.Fprintf(out, "  %s\n", strings.Join(t.Headings, "\t"))
 		}
-		var notes []string
-		for _, r := range group {
-			switch {
-			case r.Failed != "":
-				notes = append(notes, fmt.Sprintf("  %s FAILED: %q", name(r), r.Failed))
-			case r.Skipped != "":
-				notes = append(notes, fmt.Sprintf("  %s skipped: %s", name(r), r.Skipped))
-			default:
-				row := fmt.Sprintf("  %s\t%d", name(r), r.Case.Conns)
-				for _, c := range shown {
-					row += "\t" + c.cell(r.Median)
-				}
-				rows = append(rows, row)
-			}
+		for _, row := range t.Rows {
+			fmt.Fprintf(out, "  %s\n", strings.Join(row, "\t"))
 		}
-		if len(rows) == 1 {
-			rows = nil
+		for _, note := range t.Notes {
+			fmt.Fprintf(out, "  %s\n", note)
 		}
-		fmt.Fprintln(out, strings.Join(append(rows, notes...), "\n"))
 	}
 	return out.Flush()
 }
 
-func name(r *measure.Result) string {
-	if r.Via != "" && r.Via != r.Case.Network() {
-		return r.Case.System + " (" + r.Via + ")"
-	}
-	return r.Case.System
-}
+// markup keeps a peer's error, say, from being read as Markdown.
+var markup = strings.NewReplacer(`\`, `\\`, "|", `\|`, "<", `\<`, "[", `\[`, "*", `\*`, "`", "\\`")
 
-func (c column) cell(f measure.Figures) string {
-	var parts []string
-	found := false
-	for _, m := range c.metrics {
-		if v, ok := f[m]; ok {
-			parts, found = append(parts, Format(m, v)), true
-		} else {
-			parts = append(parts, "-")
+// Markdown returns tables, each under a third-level heading.
+func Markdown(tables []Table) string {
+	var b strings.Builder
+	line := func(cells []string) {
+		for _, cell := range cells {
+			b.WriteString("| " + markup.Replace(cell) + " ")
+		}
+		b.WriteString("|\n")
+	}
+	for _, t := range tables {
+		fmt.Fprintf(&b, "\n### %s\n", markup.Replace(t.Title))
+		if len(t.Rows) > 0 {
+			b.WriteString("\n")
+			line(t.Headings)
+			b.WriteString(strings.Repeat("|---", len(t.Headings)) + "|\n")
+		}
+		for _, row := range t.Rows {
+			line(row)
+		}
+		for _, note := range t.Notes {
+			fmt.Fprintf(&b, "\n%s\n", markup.Replace(note))
 		}
 	}
-	if !found {
-		return ""
-	}
-	return strings.Join(parts, ", ")
-}
-
-// groupBy keeps the order in which keys first appear.
-func groupBy[K comparable](results []*measure.Result, key func(*measure.Result) K) [][]*measure.Result {
-	var groups [][]*measure.Result
-	index := map[K]int{}
-	for _, r := range results {
-		i, ok := index[key(r)]
-		if !ok {
-			i, groups = len(groups), append(groups, nil)
-			index[key(r)] = i
-		}
-		groups[i] = append(groups[i], r)
-	}
-	return groups
-}
-
-// Format writes a value of a metric, with its unit.
-func Format(m measure.Metric, v float64) string {
-	switch {
-	case strings.Contains(string(m), "_ns"):
-		return scaled(v, " ns", " µs", " ms", " s")
-	case m == measure.Rate:
-		return scaled(v, "", " k", " M")
-	case m == measure.Bandwidth:
-		return scaled(v, " B/s", " kB/s", " MB/s", " GB/s")
-	case m == measure.Memory:
-		return scaled(v, " B", " kB", " MB", " GB")
-	}
-	return Number(v)
-}
-
-// scaled takes units that are each 1,000 times the last.
-func scaled(v float64, units ...string) string {
-	for v >= 999.5 && len(units) > 1 {
-		v, units = v/1000, units[1:]
-	}
-	return Number(v) + units[0]
-}
-
-// Number writes v to three significant digits, and at most three decimals.
-func Number(v float64) string {
-	if v == 0 {
-		return "0"
-	}
-	decimals := min(max(2-math.Floor(math.Log10(v)), 0), 3)
-	return strconv.FormatFloat(v, 'f', int(decimals), 64)
+	return b.String()
 }

@@ -77,6 +77,8 @@ type Verdict struct {
 	Figure  float64 `json:"figure"`
 	// From gives the medians behind the figure, or why there is none.
 	From string `json:"from"`
+
+	margin float64 // how many times better than the bound the figure is
 }
 
 // Judge works out t's figure from results.
@@ -99,7 +101,10 @@ func (t Target) Judge(results []*measure.Result) Verdict {
 			v.From += " ÷ " + report.Format(term.metric, value)
 		}
 	}
-	v.Figure, v.Outcome = figure, Missed
+	v.Figure, v.Outcome, v.margin = figure, Missed, t.bound/figure
+	if t.relation == atLeast {
+		v.margin = figure / t.bound
+	}
 	if t.relation.holds(figure, t.bound) {
 		v.Outcome = Met
 	}
@@ -122,21 +127,35 @@ func (t term) value(results []*measure.Result) (float64, error) {
 	return 0, fmt.Errorf("%s was not run", t.of.System)
 }
 
-// Table writes the verdicts and a count of their outcomes.
-func Table(w io.Writer, verdicts []Verdict) error {
-	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "\nname\twhat\tfigure\ttarget\toutcome\tfrom")
+// Table lays out the verdicts, with a count of their outcomes.
+func Table(verdicts []Verdict) report.Table {
+	t := report.Table{Title: "Targets", Headings: []string{"name", "what", "figure", "target", "outcome", "from"}}
 	count := map[string]int{}
 	for _, v := range verdicts {
 		figure := report.Number(v.Figure)
 		if v.Outcome == Unmeasured {
 			figure = "-"
 		}
-		fmt.Fprintf(out, "%s\t%s\t%s\t%s\t%s\t%s\n", v.Name, v.What, figure, v.Target, v.Outcome, v.From)
+		t.Rows = append(t.Rows, []string{v.Name, v.What, figure, v.Target, v.Outcome, v.From})
 		count[v.Outcome]++
 	}
-	fmt.Fprintf(out, "\n%d met, %d missed, %d not measured\n", count[Met], count[Missed], count[Unmeasured])
-	return out.Flush()
+	t.Notes = []string{fmt.Sprintf("%d met, %d missed, %d not measured", count[Met], count[Missed], count[Unmeasured])}
+	return t
+}
+
+// Plot writes targets.svg to dir, if any target was measured.
+func Plot(dir string, verdicts []Verdict) error {
+	var margins []report.Margin
+	for _, v := range verdicts {
+		if v.Outcome != Unmeasured {
+			label := fmt.Sprintf("%s (%s)", report.Number(v.Figure), v.Target)
+			margins = append(margins, report.Margin{Name: v.Name, Label: label, Factor: v.margin, Met: v.Outcome == Met})
+		}
+	}
+	if margins == nil {
+		return nil
+	}
+	return report.PlotMargins(dir, margins)
 }
 
 // List writes the targets without figures.

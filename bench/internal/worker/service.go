@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"log"
 	netrpc "net/rpc"
 	"os"
 	"os/signal"
@@ -140,6 +141,11 @@ func (s *service) Read(_ none, r *Reading) (err error) {
 	}
 	r.Usage = host.ReadUsage()
 	return err
+}
+
+func (s *service) Mute(none, *none) error {
+	log.SetOutput(io.Discard)
+	return nil
 }
 
 func (s *service) StartProfile(none, *none) error {

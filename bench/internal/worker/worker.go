@@ -120,6 +120,12 @@ func (w *Worker) Read(ctx context.Context) (*Reading, error) {
 	return call[Reading](ctx, w, "Read", none{})
 }
 
+// Mute ends the worker's logging.
+func (w *Worker) Mute(ctx context.Context) error {
+	_, err := call[none](ctx, w, "Mute", none{})
+	return err
+}
+
 // StartProfile starts a CPU profile.
 func (w *Worker) StartProfile(ctx context.Context) error {
 	_, err := call[none](ctx, w, "StartProfile", none{})

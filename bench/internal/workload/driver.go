@@ -17,6 +17,8 @@ const (
 	Struct     = "struct"
 	PingPong   = "pingpong"
 	Stream     = "stream"
+	Message    = "message"
+	Messages   = "messages"
 	Bulk       = "bulk"
 	VerbsSend  = "verbs-send"
 	VerbsWrite = "verbs-write"
@@ -72,6 +74,13 @@ var drivers = []driver{
 	{work: Stream, name: "bare", networks: sockets, kind: load.OneWay, listen: socket.listenSink, dial: socket.dialSink},
 	{work: Stream, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxBandwidth},
 	{work: Stream, name: "rstream", networks: []string{"rdma"}, lone: true, tool: &rstreamBandwidth},
+
+	{work: Message, name: "ringrpc", networks: ours, listen: listenMessageEcho, dial: dialMessages},
+	{work: Message, name: "grpc", networks: tcp, listen: listenGRPC, dial: dialGRPCStream},
+	{work: Message, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxLatency},
+
+	{work: Messages, name: "ringrpc", networks: ours, kind: load.OneWay, listen: listenMessageSink, dial: dialMessages},
+	{work: Messages, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxBandwidth},
 
 	{work: VerbsSend, name: "ringrpc", networks: devices, lone: true, listen: listenVerbs, dial: dialVerbs},
 	{work: VerbsSend, name: "perftest", networks: []string{"rdma"}, lone: true, tool: &sendLatency},

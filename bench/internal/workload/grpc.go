@@ -30,6 +30,18 @@ func (grpcService) UnaryCall(_ context.Context, request *pb.SimpleRequest) (*pb.
 	return &pb.SimpleResponse{Payload: request.GetPayload()}, nil
 }
 
+func (grpcService) StreamingCall(stream pb.BenchmarkService_StreamingCallServer) error {
+	for {
+		request, err := stream.Recv()
+		if err == nil {
+			err = stream.Send(&pb.SimpleResponse{Payload: request.GetPayload()})
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
 func listenGRPC(e *End) (string, error) {
 	l, err := listenSocket(e)
 	if err != nil {
@@ -41,14 +53,35 @@ func listenGRPC(e *End) (string, error) {
 	return l.Addr().String(), nil
 }
 
-func dialGRPC(e *End, address string) (newCaller, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithNoProxy(),
+func newChannel(address string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+address, grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
+}
+
+func dialGRPC(e *End, address string) (newCaller, error) {
+	conn, err := newChannel(address)
 	if err != nil {
 		return nil, err
 	}
 	return grpcCallers(e, conn)
+}
+
+func dialGRPCStream(_ *End, address string) (newCaller, error) {
+	conn, err := newChannel(address)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := pb.NewBenchmarkServiceClient(conn).StreamingCall(context.Background())
+	return func() load.Caller {
+		return load.Caller{Do: func(request []byte) ([]byte, error) {
+			if err := stream.Send(&pb.SimpleRequest{Payload: &pb.Payload{Body: request}}); err != nil {
+				return nil, err
+			}
+			reply, err := stream.Recv()
+			return reply.GetPayload().GetBody(), err
+		}}
+	}, err
 }
 
 func grpcCallers(e *End, conn grpc.ClientConnInterface) (newCaller, error) {
