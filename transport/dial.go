@@ -121,23 +121,33 @@ func (d *dialing) handshake(ctx context.Context, socket *net.TCPConn) (*Conn, er
 	limited, cancel := context.WithTimeout(ctx, d.cfg.HandshakeTimeout)
 	defer cancel()
 	first, err := d.meet(limited, socket)
-	if err != nil {
+	if serverAllows(err)&d.open()&ringwire.RDMA != 0 {
+		d.against(ringwire.SHM, errors.New("the server listens on an iWARP device alone"))
+		return d.directRDMA(limited, d.cfg.HandshakeTimeout)
+	} else if err != nil {
 		return nil, d.explainSilence(ctx, err)
 	}
 	final := first
 	if first.both(ringwire.HasHello) {
 		final, err = d.upgrade(limited, first)
 	} else if d.against(ringwire.SHM|ringwire.RDMA, errors.New("the server does not offer it")); d.open() == 0 {
-		first.stream.Shut()
-		if d.cfg.allowed&ringwire.RDMA == 0 || first.peer.Networks&ringwire.RDMA == 0 {
-			return nil, d.nothingLeft()
-		}
-		return d.directRDMA(limited, d.cfg.HandshakeTimeout) // it was an iWARP device that answered
+		first.discard()
+		return nil, d.nothingLeft()
 	}
 	if err != nil {
 		return nil, err
 	}
 	return newRingConn(final, local, remote, d.made(final.network, remote)), nil
+}
+
+// serverAllows returns the networks that a server names when it refuses ours.
+func serverAllows(err error) ringwire.Networks {
+	if rejected, ok := errors.AsType[*verbs.RejectError](err); ok {
+		if g, err := ringwire.ParseGreeting(rejected.PrivateData); err == nil && g.Status == ringwire.NoCommonNetwork {
+			return g.Networks
+		}
+	}
+	return 0
 }
 
 func (d *dialing) meet(ctx context.Context, socket *net.TCPConn) (*end, error) {

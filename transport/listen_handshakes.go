@@ -118,6 +118,10 @@ func (l *listener) answer(ctx context.Context, ep verbs.Endpoint, network ringwi
 		possible = peer.Networks
 	}
 	switch {
+	case !hello && peer.Features&ringwire.HasHello != 0 && peer.Networks&ringwire.IWARP == 0:
+		// A dialler's TCP socket has reached an iWARP device, and it may not stay
+		// on that. The refusal tells it to come again by its own device.
+		return l.refuse(ep, ringwire.NoCommonNetwork, nil)
 	case possible&l.cfg.allowed == 0:
 		return l.refuse(ep, ringwire.NoCommonNetwork, fmt.Errorf("it wants %s, and this listener allows %s", networkNames(possible), networkNames(l.cfg.allowed)))
 	case l.full():
