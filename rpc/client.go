@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/ringrpc/ringrpc/internal/rpcwire"
 	"github.com/ringrpc/ringrpc/rpc/internal/pool"
@@ -169,11 +170,32 @@ func (r *request) prepare(ctx context.Context) *Error {
 type fate uint8
 
 const (
-	settled fate = iota // the error is the call's outcome
-	unsent              // the connection was going, and took none of the request
-	notRun              // the request went out, but no handler saw it
-	lost                // the connection ended, and the handler may have run
+	settled  fate = iota // the error is the call's outcome
+	unsent               // the connection was going, and took none of the request
+	notRun               // the request went out, but no handler saw it
+	lost                 // the connection ended, and the handler may have run
+	cutShort             // the connection ended in the middle of the reply
 )
+
+// mayRepeat reports whether it is safe to send r again, with buf for its reply.
+func (r *request) mayRepeat(f fate, buf []byte) bool {
+	switch f {
+	case unsent, notRun:
+		return true
+	case lost:
+		return r.cfg.idempotent
+	case cutShort:
+		return r.cfg.idempotent && !overlap(r.body, buf[len(buf):cap(buf)])
+	}
+	return false
+}
+
+// overlap reports whether a and b share memory, as they do when a caller has the
+// reply overwrite the request.
+func overlap(a, b []byte) bool {
+	startA, startB := uintptr(unsafe.Pointer(unsafe.SliceData(a))), uintptr(unsafe.Pointer(unsafe.SliceData(b)))
+	return len(a) > 0 && len(b) > 0 && startA < startB+uintptr(len(b)) && startB < startA+uintptr(len(a))
+}
 
 // exchange makes a unary call, on as many connections as it safely can.
 func (c *Client) exchange(ctx context.Context, r *request, buf []byte) ([]byte, error) {
@@ -188,7 +210,7 @@ func (c *Client) exchange(ctx context.Context, r *request, buf []byte) ([]byte, 
 		}
 		if fate != unsent {
 			attempts++
-			if fate == settled || fate == lost && !r.cfg.idempotent || attempts >= r.cfg.maxAttempts {
+			if !r.mayRepeat(fate, buf) || attempts >= r.cfg.maxAttempts {
 				err = failure
 				break
 			}

@@ -160,8 +160,8 @@ func (c *clientConn) failLocked(call *clientCall, err *Error, fate fate) {
 	if !call.busy || call.done.Load() {
 		return
 	}
-	if call.replying {
-		fate = settled // the reply may have overwritten the request
+	if call.replying && fate != settled {
+		fate = cutShort
 	}
 	call.err, call.fate = err, fate
 	if c.completeLocked(call) {

@@ -34,10 +34,17 @@ func TestMain(m *testing.M) {
 // eachNetwork runs test on the ring protocol's networks, and outside the rig on
 // plain TCP and on TLS too.
 func eachNetwork(t *testing.T, test func(t *testing.T, n network)) {
+	eachUnencrypted(t, test)
+	if !testnet.InRig() {
+		t.Run("tls", func(t *testing.T) { test(t, bestNetwork().withTLS()) })
+	}
+}
+
+// eachUnencrypted is eachNetwork for tests that write frames themselves.
+func eachUnencrypted(t *testing.T, test func(t *testing.T, n network)) {
 	eachRing(t, test)
 	if !testnet.InRig() {
 		t.Run("tcp", func(t *testing.T) { test(t, plainTCP) })
-		t.Run("tls", func(t *testing.T) { test(t, bestNetwork().withTLS()) })
 	}
 }
 

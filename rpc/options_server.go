@@ -76,6 +76,10 @@ func WithMaxCallsPerConnection(n int) ServerOption {
 // WithMaxBufferedPerConnection limits the total size of the requests over 8 KiB
 // that are in flight on each connection: 256 MiB by default, and never less
 // than one message of the largest size. Further ones wait in the client.
+//
+// The same amount bounds replies that wait for the client to read them, by
+// delaying further calls of their methods, and the stream messages that are
+// larger than their windows.
 func WithMaxBufferedPerConnection(bytes int64) ServerOption {
 	return serverOption(func(c *serverConfig) { setPositive(&c.maxConnBuffered, bytes) })
 }

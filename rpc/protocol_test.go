@@ -44,7 +44,7 @@ var badClients = map[string][]byte{
 }
 
 func TestBadClientLosesOnlyItsConnection(t *testing.T) {
-	eachRing(t, func(t *testing.T, n network) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
 		var log logBook
 		s := serve(t, n, log.option())
 		c := s.dial()
@@ -69,7 +69,7 @@ var badServers = map[string][]byte{
 }
 
 func TestBadServerLosesItsConnection(t *testing.T) {
-	eachRing(t, func(t *testing.T, n network) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
 		for cause, input := range badServers {
 			c, accept := scriptedServer(t, n)
 			result := async(func() error { return send(t.Context(), c, "any", nil) })
@@ -133,6 +133,53 @@ func TestCallThatDidNotRunIsSentAgain(t *testing.T) {
 	require.EqualValues(t, 2, c.Stats().Retries)
 }
 
+func TestIdempotentCallIsSentAgainWhenItsReplyIsCutShort(t *testing.T) {
+	half := frame(rpcwire.Reply, 0, 0, &fields{Size: 4}, []byte("ha"))
+	goodbye := frame(rpcwire.Goodbye, 0, 0, nil, nil)
+	for name, tc := range map[string]struct {
+		idempotent, inPlace bool
+		script              []byte
+		want                rpc.Code
+	}{
+		"idempotent":                      {true, false, half, rpc.OK},
+		"the reply overwrote the request": {true, true, half, rpc.Unavailable},
+		"not idempotent":                  {false, false, half, rpc.Unavailable},
+		"not idempotent, despite Goodbye": {false, false, join(half, goodbye), rpc.Unavailable},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, accept := scriptedServer(t, bestNetwork(), quickBackoff)
+			req, reply := []byte("ping"), []byte("said ")
+			if tc.inPlace {
+				reply = req[:0]
+			}
+			var opts []rpc.CallOption
+			if tc.idempotent {
+				opts = append(opts, rpc.WithIdempotent())
+			}
+			result := async(func() (err error) {
+				reply, err = c.CallBytes(t.Context(), "any", req, reply, opts...)
+				return err
+			})
+			answer := func(script []byte) {
+				w := accept()
+				w.send(greeting)
+				require.Equal(t, "ping", string(w.await(rpcwire.Request).body))
+				w.send(script)
+				require.NoError(t, w.Close())
+			}
+			if answer(tc.script); tc.want == rpc.OK {
+				answer(frame(rpcwire.Reply, 0, 0, nil, []byte("pong")))
+			}
+			requireCode(t, tc.want, receive(t, result))
+			if tc.want == rpc.OK {
+				require.Equal(t, "said pong", string(reply))
+			} else {
+				require.Zero(t, c.Stats().Retries)
+			}
+		})
+	}
+}
+
 func TestShutdownOutlastsAClientThatDoesNotMove(t *testing.T) {
 	t.Parallel() // it sits out the grace period
 	s := serve(t, bestNetwork())
@@ -166,8 +213,7 @@ func TestSilentPeersTimeOut(t *testing.T) {
 }
 
 func TestCallsEndThoughTheServerDoesNotRead(t *testing.T) {
-	eachNetwork(t, func(t *testing.T, n network) {
-		n.tls = false
+	eachUnencrypted(t, func(t *testing.T, n network) {
 		c, accept := scriptedServer(t, n.withTinyRing())
 		large := make([]byte, 32<<20)
 		stuck := async(func() error { return send(t.Context(), c, "any", large) })
@@ -185,7 +231,7 @@ func TestCallsEndThoughTheServerDoesNotRead(t *testing.T) {
 }
 
 func TestClientThatDoesNotReadHoldsUpNoOther(t *testing.T) {
-	eachRing(t, func(t *testing.T, n network) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
 		s := serve(t, n.withTinyRing())
 		large := make([]byte, 1<<20)
 		rpc.HandleBytes(s.Server, "large", func(ctx context.Context, _, _ []byte) ([]byte, error) {

@@ -34,6 +34,7 @@ type serverConn struct {
 	ended      chan struct{}
 	quiet      chan struct{} // closed when refusing and no call is active
 	hasWork    atomic.Bool   // the queue is not empty; written under mu
+	unsent     unsentReplies
 
 	// Only the sink uses these.
 	routes   []*route
@@ -57,6 +58,7 @@ type serverConn struct {
 func newServerConn(s *Server) *serverConn {
 	return &serverConn{
 		server:  s,
+		unsent:  unsentReplies{limit: s.cfg.maxConnBuffered},
 		values:  context.Background(),
 		leave:   make(chan struct{}, 1),
 		summons: make(chan struct{}, 1),

@@ -227,6 +227,12 @@ func (w *worker) invoke(call *serverCall) ([]byte, error) {
 			return nil, errorf(Unimplemented, "the server has no method %q", ctx.route.name)
 		}
 	}
+	if unsent := &w.conn.unsent; unsent.over.Load() && call.stream == nil {
+		w.dropScratch()
+		if err := unsent.await(ctx, ctx.route.handler.Load()); err != nil {
+			return nil, err
+		}
+	}
 	if call.stream != nil || h.unary == nil {
 		w.dropScratch()
 		return serveStream(call, h)
@@ -252,7 +258,7 @@ func (w *worker) answer(call *serverCall, reply []byte, status *Error) {
 	}
 	var m outbox.Message
 	w.compose(&m, call, reply, status, trailer)
-	err := c.out.Prepare((*replyInterrupt)(call.ctx), &m)
+	err := c.prepareReply(call, &m)
 	if errors.Is(err, context.Canceled) {
 		// The client wants no more of it, but still needs its slot back.
 		w.compose(&m, call, nil, &Error{Code: Canceled}, nil)
@@ -272,6 +278,16 @@ func (w *worker) answer(call *serverCall, reply []byte, status *Error) {
 	if err == nil {
 		_ = c.out.Push(m.Head, m.Body, more) // a failure ends the session by itself
 	}
+}
+
+// prepareReply sends all of a reply but its last frame.
+func (c *serverConn) prepareReply(call *serverCall, m *outbox.Message) error {
+	if size := len(m.Body); size > rpcwire.SmallRequest {
+		h := call.ctx.route.handler.Load()
+		c.unsent.add(h, size)
+		defer c.unsent.remove(h, size)
+	}
+	return c.out.Prepare((*replyInterrupt)(call.ctx), m)
 }
 
 func (w *worker) compose(m *outbox.Message, call *serverCall, reply []byte, status *Error, trailer []byte) {

@@ -43,7 +43,10 @@ const MaxScratch = 4 << 20
 
 // A Scratch is a buffer for a message whose size is not known beforehand. It
 // grows to fit the messages that pass through it.
-type Scratch struct{ b []byte }
+type Scratch struct {
+	b    []byte
+	want int // the capacity that Bytes should give
+}
 
 var scratches = sync.Pool{New: func() any { return &Scratch{b: make([]byte, 0, 1<<10)} }}
 
@@ -51,7 +54,12 @@ var scratches = sync.Pool{New: func() any { return &Scratch{b: make([]byte, 0, 1
 func GetScratch() *Scratch { return scratches.Get().(*Scratch) }
 
 // Bytes returns an empty slice to append to.
-func (s *Scratch) Bytes() []byte { return s.b }
+func (s *Scratch) Bytes() []byte {
+	if s.want > cap(s.b) {
+		s.b = make([]byte, 0, s.want)
+	}
+	return s.b
+}
 
 // Keep adopts b, the result of appending to Bytes, if it had to grow.
 func (s *Scratch) Keep(b []byte) {
@@ -60,10 +68,11 @@ func (s *Scratch) Keep(b []byte) {
 	}
 }
 
-// Fit makes room for n bytes next time.
+// Fit makes room for n bytes next time. It allocates nothing yet: the message
+// that did not fit may have long to wait, with thousands like it.
 func (s *Scratch) Fit(n int) {
 	if n > cap(s.b) && n <= MaxScratch {
-		s.b = make([]byte, 0, 1<<bits.Len(uint(n-1)))
+		s.want = 1 << bits.Len(uint(n-1))
 	}
 }
 

@@ -1,0 +1,137 @@
+package rpc_test
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
+	"github.com/ringrpc/ringrpc/internal/testnet"
+	"github.com/ringrpc/ringrpc/rpc"
+)
+
+// flood writes frames to conn again and again, until that fails or stop is called.
+func flood(conn net.Conn, frames []byte) (written *atomic.Int64, stop func()) {
+	batch := bytes.Repeat(frames, 1+(32<<10)/len(frames))
+	written = new(atomic.Int64)
+	ended := async(func() error {
+		for {
+			n, err := conn.Write(batch)
+			if written.Add(int64(n)); err != nil {
+				return err
+			}
+		}
+	})
+	return written, func() {
+		_ = conn.SetWriteDeadline(time.Unix(1, 0))
+		<-ended
+		_ = conn.Close()
+	}
+}
+
+func TestFloodOfFramesHoldsUpNoOtherClient(t *testing.T) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
+		s := serve(t, n)
+		c := s.dial()
+		for _, frames := range [][]byte{
+			novelFrame,
+			frame(rpcwire.Data, 0, 9, nil, make([]byte, 1000)),
+			frame(rpcwire.Cancel, 0, 9, nil, nil),
+			frame(rpcwire.Window, 0, 0, &fields{Credit: 1}, nil),
+		} {
+			before := liveHeap()
+			w := s.dialWire()
+			w.send(greeting, blockedStream)
+			written, stop := flood(w, frames)
+			for i := 0; i < 20 || written.Load() < int64(testnet.Scale(4<<20, 256<<10)); i++ {
+				require.True(t, echoes(t, c, []byte{byte(i)}))
+			}
+			require.Less(t, liveHeap()-before, int64(8<<20))
+			stop()
+		}
+		s.awaitIdle(c)
+		requireSameConnection(t, c)
+	})
+}
+
+func TestFloodOfFramesDoesNotOutlastADeadline(t *testing.T) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
+		c, accept := scriptedServer(t, n)
+		first := async(func() error { return send(t.Context(), c, "any", nil) })
+		w := accept()
+		w.send(greeting)
+		w.await(rpcwire.Request)
+		_, stop := flood(w, novelFrame)
+		defer stop()
+		for range 3 {
+			result := async(func() error { return send(within(t, 10*time.Millisecond), c, "any", nil) })
+			requireCode(t, rpc.DeadlineExceeded, receive(t, result))
+		}
+		closed := async(c.Close)
+		requireCode(t, rpc.Canceled, receive(t, first))
+		require.NoError(t, receive(t, closed))
+	})
+}
+
+// Cancelling a call does not free its slot, so it is no way round the limit.
+func TestFloodOfCancelledCallsKeepsToTheLimit(t *testing.T) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
+		const limit = 8
+		s := serve(t, n, rpc.WithMaxCallsPerConnection(limit))
+		rpc.HandleBytes(s.Server, "stubborn", func(ctx context.Context, _, _ []byte) ([]byte, error) {
+			s.entered <- ctx
+			<-s.release
+			return nil, nil
+		})
+		c, w := s.dial(), s.dialWire()
+		w.send(greeting)
+		for slot := range uint16(limit) {
+			w.send(request(slot, "stubborn", 0, 0, nil))
+			handler := receive(t, s.entered)
+			w.send(frame(rpcwire.Cancel, 0, slot, nil, nil))
+			receive(t, handler.Done())
+		}
+		w.send(request(0, "stubborn", 0, 0, nil))
+		w.awaitEnd()
+		requireSameConnection(t, c)
+		close(s.release)
+		s.awaitIdle(c)
+		require.Empty(t, s.entered)
+	})
+}
+
+func TestUnreadRepliesAreBounded(t *testing.T) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
+		const size, calls = 1 << 20, 500
+		s := serve(t, n, rpc.WithMaxMessageSize(size), rpc.WithMaxBufferedPerConnection(4*size))
+		var runs atomic.Int64
+		large := make([]byte, size)
+		rpc.HandleBytes(s.Server, "large", func(context.Context, []byte, []byte) ([]byte, error) {
+			runs.Add(1)
+			return large, nil
+		})
+		w, c := s.dialWire(), s.dial()
+		w.send(greeting)
+		for slot := range uint16(calls) {
+			w.send(request(slot, "large", 0, 0, nil))
+		}
+		w.send(request(calls, "block", 0, 0, nil))
+		receive(t, s.entered) // so other methods still run, and every call has been looked at
+		require.Less(t, runs.Load(), int64(calls/4))
+
+		// A client that reads is served in full, and whatever the other does.
+		together(testnet.Scale(32, 6), func(int) {
+			if err := send(patient(t), c, "large", nil); err != nil {
+				t.Error(err)
+			}
+		})
+		require.NoError(t, w.Close())
+		s.awaitIdle(c)
+		requireSameConnection(t, c)
+	})
+}
