@@ -1,10 +1,13 @@
 package transport
 
 import (
+	"errors"
 	"io"
 	"net"
+	"os"
 	"runtime"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/ringrpc/ringrpc/internal/link"
@@ -15,9 +18,7 @@ import (
 // A pipe is a byte stream each way. stream.Stream documents the methods.
 type pipe interface {
 	Read(p []byte, cancel <-chan struct{}) (int, error)
-	ReadInPlace(f func(p []byte) int, cancel <-chan struct{}) error
 	Write(head, body []byte, cancel <-chan struct{}) (int, error)
-	WriteInPlace(f func(p []byte) int, cancel <-chan struct{}) error
 	SetDeadlines(t time.Time, read, write bool) error
 	CloseWrite() error
 	Close() error
@@ -28,6 +29,7 @@ type pipe interface {
 // does: it is safe for concurrent use, its addresses are *net.TCPAddr, and its
 // errors other than io.EOF are *net.OpError. A stream that was cut off ends in an
 // error that matches syscall.ECONNRESET or syscall.ETIMEDOUT, never in io.EOF.
+// docs/streams.md lists the differences from TCP.
 type Conn struct {
 	pipe          pipe
 	end           *end // nil on plain TCP
@@ -149,5 +151,15 @@ func (c *Conn) opError(op string, err error) error {
 	if err == nil || err == io.EOF { //nolint:errorlint // a wrapped EOF is not the end of the stream
 		return err
 	}
+	if errors.Is(err, syscall.EPIPE) { // as every broken or closed stream's does
+		// Programs look for a dropped client in this layer of TCP's errors.
+		if _, ok := err.(*os.SyscallError); !ok { //nolint:errorlint // the outermost layer is meant
+			err = os.NewSyscallError(op, err)
+		}
+	}
+	return c.wrap(op, err)
+}
+
+func (c *Conn) wrap(op string, err error) error {
 	return &net.OpError{Op: op, Net: c.info.Network, Source: c.local, Addr: c.remote, Err: err}
 }

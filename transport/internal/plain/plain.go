@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ringrpc/ringrpc/transport/internal/stream"
@@ -20,6 +21,7 @@ type Stream struct {
 	conn    net.Conn
 	in, out side
 	unread  []byte // belongs to the holder of in.turn
+	closed  atomic.Bool
 }
 
 // A side is one direction of the socket.
@@ -108,10 +110,26 @@ func bare(err error) error {
 	return err
 }
 
+// check fails as the socket would, for a step that does not reach the socket.
+func (s *Stream) check(d *side) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case s.closed.Load():
+		return net.ErrClosed
+	case !d.deadline.IsZero() && time.Until(d.deadline) <= 0:
+		return os.ErrDeadlineExceeded
+	}
+	return nil
+}
+
 // Read reads into p.
 func (s *Stream) Read(p []byte, cancel <-chan struct{}) (n int, err error) {
 	err = s.in.do(cancel, func() (err error) {
 		if len(s.unread) > 0 {
+			if err := s.check(&s.in); err != nil {
+				return err
+			}
 			n = copy(p, s.unread)
 			s.unread = s.unread[n:]
 			return nil
@@ -125,6 +143,9 @@ func (s *Stream) Read(p []byte, cancel <-chan struct{}) (n int, err error) {
 // ReadInPlace shows f some unread bytes, and keeps those that f does not take.
 func (s *Stream) ReadInPlace(f func(p []byte) int, cancel <-chan struct{}) error {
 	return s.in.do(cancel, func() error {
+		if err := s.check(&s.in); err != nil {
+			return err
+		}
 		if len(s.unread) == 0 {
 			n, err := s.conn.Read(s.in.scratch())
 			if err != nil {
@@ -155,6 +176,9 @@ func (s *Stream) Write(head, body []byte, cancel <-chan struct{}) (n int, err er
 // some of them go, the count cannot be told, so it ends the connection.
 func (s *Stream) WriteInPlace(f func(p []byte) int, cancel <-chan struct{}) error {
 	return s.out.do(cancel, func() error {
+		if err := s.check(&s.out); err != nil {
+			return err
+		}
 		buffer := s.out.scratch()
 		n, err := s.conn.Write(buffer[:f(buffer)])
 		if err != nil && n > 0 {
@@ -184,12 +208,18 @@ func (s *Stream) CloseWrite() error {
 }
 
 // Close closes the socket.
-func (s *Stream) Close() error { return bare(s.conn.Close()) }
+func (s *Stream) Close() error {
+	s.closed.Store(true)
+	return bare(s.conn.Close())
+}
+
+// OnSocket calls f with the socket, which must be a TCP one.
+func (s *Stream) OnSocket(f func(*net.TCPConn) error) error { return bare(f(s.conn.(*net.TCPConn))) }
 
 // Abort resets the connection.
 func (s *Stream) Abort() {
 	if socket, ok := s.conn.(*net.TCPConn); ok {
 		_ = socket.SetLinger(0) // both fail only if it is closed already
 	}
-	_ = s.conn.Close()
+	_ = s.Close()
 }

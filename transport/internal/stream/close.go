@@ -2,6 +2,7 @@ package stream
 
 import (
 	"fmt"
+	"math"
 	"net"
 	"time"
 
@@ -16,6 +17,10 @@ func (s *Stream) Close() error {
 	defer s.mu.Unlock()
 	if s.closed {
 		return net.ErrClosed
+	}
+	if s.resetOnClose {
+		s.abortLocked()
+		return nil
 	}
 	s.shutLocked()
 	_ = s.waitLocked(want{goal: toDeliver}, nil) // cannot be cancelled
@@ -38,8 +43,27 @@ func (s *Stream) Shut() {
 func (s *Stream) Abort() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.abortLocked()
+}
+
+func (s *Stream) abortLocked() {
 	s.markClosedLocked()
 	s.failLocked(net.ErrClosed)
+}
+
+// SetLinger replaces CloseTimeout with so many seconds. With 0 Close aborts, and
+// a negative number restores CloseTimeout.
+func (s *Stream) SetLinger(seconds int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	s.resetOnClose, s.closeTimeout = seconds == 0, s.cfg.CloseTimeout
+	if seconds > 0 {
+		s.closeTimeout = time.Duration(min(seconds, math.MaxInt32)) * time.Second
+	}
+	return nil
 }
 
 // Released is closed once the connection has ended and the device has let go
@@ -74,7 +98,7 @@ func (s *Stream) windDownLocked() {
 	switch err := s.e.Err(); {
 	case err == nil:
 		if s.linger == nil {
-			s.linger = time.AfterFunc(s.cfg.CloseTimeout, s.giveUp)
+			s.linger = time.AfterFunc(s.closeTimeout, s.giveUp)
 		}
 	case !s.ending:
 		s.ending, s.broken = true, &brokenError{err}
@@ -93,7 +117,7 @@ func (s *Stream) giveUp() {
 	defer s.mu.Unlock()
 	s.e.Drain() // it may be this process that was held up
 	s.failLocked(&verbs.Error{
-		Cause: fmt.Sprintf("the peer did not confirm the close within CloseTimeout (%v)", s.cfg.CloseTimeout),
+		Cause: fmt.Sprintf("the peer did not confirm the close within CloseTimeout (%v)", s.closeTimeout),
 		Err:   verbs.ErrUnreachable,
 	})
 }

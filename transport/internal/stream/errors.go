@@ -39,7 +39,14 @@ func (e *brokenError) Is(target error) bool {
 	return target != io.EOF && target != net.ErrClosed && errors.Is(e.cause, target)
 }
 
-func (e *brokenError) As(target any) bool { return errors.As(e.cause, target) }
+// As gives the error number that TCP would, not one from inside a provider.
+func (e *brokenError) As(target any) bool {
+	if errno, ok := target.(*syscall.Errno); ok {
+		*errno = e.errno()
+		return true
+	}
+	return errors.As(e.cause, target)
+}
 
 func (s *Stream) brokenLocked() error {
 	s.reported = true

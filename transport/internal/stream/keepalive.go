@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"time"
@@ -9,18 +8,83 @@ import (
 	"github.com/ringrpc/ringrpc/transport/verbs"
 )
 
-// keepalive looks at the count of signals heard three times in each keepalive
-// period, so that the data path reads no clock. After one silent third it pings,
-// and after another it gives up: within a period of the last signal.
+// fallbackKeepAlive is for a stream that began without keepalives and is then
+// asked for them.
+const fallbackKeepAlive = 30 * time.Second
+
+// keepalive looks at the count of signals heard from time to time, so that the
+// data path reads no clock. After one silent interval it pings, and after its
+// patience it gives up. Both start as a third of KeepAlive, so that is within
+// KeepAlive of the last signal.
 type keepalive struct {
+	on                 bool
+	interval, patience time.Duration
+
 	timer  *time.Timer
+	due    time.Time
 	heard  uint64
 	pinged bool
 }
 
 func (s *Stream) startKeepaliveLocked() {
-	if s.cfg.KeepAlive > 0 {
-		s.keepalive.timer = time.AfterFunc(s.cfg.KeepAlive/3, s.checkPeer)
+	k, period := &s.keepalive, s.cfg.KeepAlive
+	if k.on = period > 0; !k.on {
+		period = fallbackKeepAlive
+	}
+	k.interval, k.patience = period/3, period/3
+	s.scheduleCheckLocked()
+}
+
+// SetKeepAlive turns keepalives on or off.
+func (s *Stream) SetKeepAlive(on bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	if k := &s.keepalive; k.on != on {
+		k.on = on
+		s.scheduleCheckLocked()
+	}
+	return nil
+}
+
+// SetKeepAliveTimes sets the longest silence before a ping, and the wait for its
+// answer. One that is not positive stays as it is.
+func (s *Stream) SetKeepAliveTimes(idle, patience time.Duration) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	k := &s.keepalive
+	before := *k
+	if idle > 0 {
+		k.interval = idle / 2 // the silence may begin just after a look
+	}
+	if patience > 0 {
+		k.patience = patience
+	}
+	if *k != before { // or a program that keeps calling would put the check off for ever
+		s.scheduleCheckLocked()
+	}
+	return nil
+}
+
+func (s *Stream) scheduleCheckLocked() {
+	k := &s.keepalive
+	if !k.on || s.ending {
+		stop(k.timer)
+		return
+	}
+	wait := k.interval
+	if k.pinged {
+		wait = k.patience
+	}
+	if k.due = time.Now().Add(wait); k.timer == nil {
+		k.timer = time.AfterFunc(wait, s.checkPeer)
+	} else {
+		k.timer.Reset(wait)
 	}
 }
 
@@ -30,6 +94,9 @@ func (s *Stream) checkPeer() {
 	defer s.mu.Unlock()
 	defer s.feedLocked()
 	k := &s.keepalive
+	if !k.on || time.Now().Before(k.due) {
+		return // the settings changed as the timer fired
+	}
 	if k.pinged {
 		// The answer may be waiting, if it is this process that was held up.
 		if s.e.Drain() {
@@ -48,60 +115,11 @@ func (s *Stream) checkPeer() {
 		s.sentLocked()
 	default:
 		s.failLocked(&verbs.Error{
-			Cause:  fmt.Sprintf("the peer did not answer a keepalive (KeepAlive is %v)", s.cfg.KeepAlive),
+			Cause:  fmt.Sprintf("the peer did not answer a keepalive within %v (see Config.KeepAlive)", k.patience.Round(time.Millisecond)),
 			Remedy: "check that its process is running and the link is up",
 			Err:    verbs.ErrUnreachable,
 		})
 		return
 	}
-	k.timer.Reset(s.cfg.KeepAlive / 3)
-}
-
-// firstNudge is how long an initiator waits for the answer to its first Send
-// before it suspects that the Send lies unread. The wait then doubles.
-const firstNudge = 20 * time.Millisecond
-
-// Greet opens an iWARP connection from the initiator's side: it posts the
-// zero-length Send and waits for the answer.
-func (s *Stream) Greet(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.e.Greet()
-	s.sentLocked()
-	for wait := firstNudge; ; wait *= 2 {
-		try, cancel := context.WithTimeout(ctx, wait)
-		err := s.hearLocked(try)
-		cancel()
-		if err == nil || s.ending || s.closed {
-			return err
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		s.e.Nudge()
-		s.sentLocked()
-	}
-}
-
-// AwaitGreeting is the responder's side of Greet. Nothing may be written before
-// it has returned.
-func (s *Stream) AwaitGreeting(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.hearLocked(ctx)
-}
-
-func (s *Stream) hearLocked(ctx context.Context) error {
-	// No spinning: the peer is asleep, and may need this very core to wake on.
-	w := want{goal: toHear}
-	if s.watchLocked(); !s.holdsLocked(w) && !s.parkLocked(w, ctx.Done()) {
-		return ctx.Err()
-	}
-	switch {
-	case s.e.Counters().Heard > 0:
-		return nil
-	case s.closed:
-		return net.ErrClosed
-	}
-	return s.brokenLocked()
+	s.scheduleCheckLocked()
 }

@@ -74,7 +74,7 @@ func (s *Stream) ReadInPlace(f func(p []byte) int, cancel <-chan struct{}) error
 
 // awaitDataLocked returns nil when there are unread bytes and no other reader.
 func (s *Stream) awaitDataLocked(cancel <-chan struct{}) error {
-	if s.readStreak++; s.readStreak >= streakToUnwatch && len(s.parked) == 0 && !s.e.Backlog() {
+	if s.readStreak++; s.readStreak >= streakToUnwatch && len(s.parked) == 0 && !s.e.Backlog() && !s.readShut {
 		s.unwatchLocked()
 	}
 	if err := s.waitLocked(want{goal: toRead}, cancel); err != nil {
@@ -94,11 +94,25 @@ func (s *Stream) awaitDataLocked(cancel <-chan struct{}) error {
 
 // endOfStreamLocked returns the reason why no more data will come.
 func (s *Stream) endOfStreamLocked() error {
-	if s.e.PeerFinished() {
+	if s.e.PeerFinished() || s.readShut && !s.ending {
 		raceAcquire()
 		return io.EOF
 	}
 	return s.brokenLocked()
+}
+
+// CloseRead makes reads return io.EOF where they would have waited, as Linux's
+// shutdown does. The peer is not told.
+func (s *Stream) CloseRead() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	s.readShut = true
+	s.watchLocked() // no reader will poll again
+	s.changedLocked()
+	return nil
 }
 
 func (s *Stream) consumeLocked(n int) {

@@ -77,6 +77,7 @@ type Stream struct {
 	sinkEnded bool
 	feedSoon  bool // a goroutine is on its way to feed the sink
 
+	readShut bool // CloseRead has been called
 	closed   bool
 	linger   *time.Timer
 	ending   bool  // the engine has failed and teardown has begun
@@ -85,13 +86,16 @@ type Stream struct {
 	gone     bool  // released is closed
 	freed    bool
 
+	closeTimeout time.Duration
+	resetOnClose bool
+
 	stalls uint64
 }
 
 // New starts a stream, which then owns all that cfg names. It must be closed or
 // aborted.
 func New(cfg Config) *Stream {
-	s := &Stream{cfg: cfg, cq: cfg.Queue, e: cfg.Engine, released: make(chan struct{})}
+	s := &Stream{cfg: cfg, cq: cfg.Queue, e: cfg.Engine, closeTimeout: cfg.CloseTimeout, released: make(chan struct{})}
 	refreshSpinLimit()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -43,7 +43,7 @@ func (s *Stream) holdsLocked(w want) bool {
 	switch w.goal {
 	case toRead:
 		return s.closed || s.readDeadline.expired ||
-			!s.reading && (s.e.Unread() > 0 || s.e.PeerFinished() || s.ending)
+			!s.reading && (s.e.Unread() > 0 || s.e.PeerFinished() || s.ending || s.readShut)
 	case toWrite:
 		return !s.writing || s.writeDeadline.expired || s.cannotWriteLocked()
 	case toHaveRoom:

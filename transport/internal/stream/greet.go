@@ -1,0 +1,56 @@
+package stream
+
+import (
+	"context"
+	"net"
+	"time"
+)
+
+// firstNudge is how long an initiator waits for the answer to its first Send
+// before it suspects that the Send lies unread. The wait then doubles.
+const firstNudge = 20 * time.Millisecond
+
+// Greet opens an iWARP connection from the initiator's side: it posts the
+// zero-length Send and waits for the answer.
+func (s *Stream) Greet(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.e.Greet()
+	s.sentLocked()
+	for wait := firstNudge; ; wait *= 2 {
+		try, cancel := context.WithTimeout(ctx, wait)
+		err := s.hearLocked(try)
+		cancel()
+		if err == nil || s.ending || s.closed {
+			return err
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		s.e.Nudge()
+		s.sentLocked()
+	}
+}
+
+// AwaitGreeting is the responder's side of Greet. Nothing may be written before
+// it has returned.
+func (s *Stream) AwaitGreeting(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.hearLocked(ctx)
+}
+
+func (s *Stream) hearLocked(ctx context.Context) error {
+	// No spinning: the peer is asleep, and may need this very core to wake on.
+	w := want{goal: toHear}
+	if s.watchLocked(); !s.holdsLocked(w) && !s.parkLocked(w, ctx.Done()) {
+		return ctx.Err()
+	}
+	switch {
+	case s.e.Counters().Heard > 0:
+		return nil
+	case s.closed:
+		return net.ErrClosed
+	}
+	return s.brokenLocked()
+}
