@@ -54,7 +54,7 @@ func TestSizesAroundEveryBoundary(t *testing.T) {
 func TestLargestMessageOnTheSmallestRing(t *testing.T) {
 	eachRing(t, func(t *testing.T, n network) {
 		size := 64 << 20
-		if n != bestNetwork() || testnet.InRig() {
+		if n != bestNetwork() && !*long || testnet.InRig() {
 			size = testnet.Scale(4<<20, 1<<20) // each 1 KiB costs a trip through the kernel
 		}
 		c := serve(t, n.withTinyRing()).dial()

@@ -99,7 +99,7 @@ func TestDeadlinesCloseToTheHandlersDuration(t *testing.T) {
 	eachNetwork(t, func(t *testing.T, n network) {
 		const callers = 100
 		calls := testnet.Scale(100_000, 2000)
-		if n != bestNetwork() && !testnet.InRig() {
+		if n != bestNetwork() && !testnet.InRig() && !*long {
 			calls /= 10
 		}
 		s := serve(t, n)

@@ -101,7 +101,7 @@ func BenchmarkCallWithDeadline(b *testing.B) {
 }
 
 func dialProcess(b *testing.B, n network) *rpc.Client {
-	c, err := n.dial(b, startProcess(b, processSpec{Network: n.Network, Plain: n.plain, Address: n.Address()}).Address)
+	c, err := n.dial(b, startProcess(b, n.processSpec("")).Address)
 	require.NoError(b, err)
 	b.ReportAllocs()
 	b.ResetTimer()

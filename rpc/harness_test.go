@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"flag"
 	"log/slog"
 	"math/rand/v2"
 	"os"
@@ -21,6 +22,8 @@ import (
 
 // patience bounds every wait for something that should happen at once.
 const patience = 30 * time.Second
+
+var long = flag.Bool("long", false, "run at full size on every network, not only on the fastest")
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
@@ -40,7 +43,7 @@ func eachNetwork(t *testing.T, test func(t *testing.T, n network)) {
 	}
 }
 
-// eachUnencrypted is eachNetwork for tests that write frames themselves.
+// eachUnencrypted is eachNetwork for tests that write frames, or set up TLS, themselves.
 func eachUnencrypted(t *testing.T, test func(t *testing.T, n network)) {
 	eachRing(t, test)
 	if !testnet.InRig() {

@@ -3,6 +3,8 @@ package rpc_test
 import (
 	"bufio"
 	"context"
+	"crypto/ed25519"
+	"crypto/tls"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -33,13 +35,29 @@ type processSpec struct {
 	Plain   bool
 	Address string
 	Journal string // a file, to which "record" appends its request
+
+	Certificate [][]byte // nil without TLS
+	Key         ed25519.PrivateKey
+}
+
+func (n network) processSpec(journal string) processSpec {
+	spec := processSpec{Network: n.Network, Plain: n.plain, Address: n.Address(), Journal: journal}
+	if n.tls {
+		issued := trusted.issue("server")[0]
+		spec.Certificate, spec.Key = issued.Certificate, issued.PrivateKey.(ed25519.PrivateKey)
+	}
+	return spec
 }
 
 // serveAsProcess prints its address, and shuts down when its input ends.
 func serveAsProcess(encoded string) {
 	var spec processSpec
 	check(json.Unmarshal([]byte(encoded), &spec))
-	s := rpc.NewServer()
+	var opts []rpc.ServerOption
+	if spec.Certificate != nil {
+		opts = append(opts, rpc.WithTLS(&tls.Config{Certificates: []tls.Certificate{{Certificate: spec.Certificate, PrivateKey: spec.Key}}}))
+	}
+	s := rpc.NewServer(opts...)
 	rpc.HandleBytes(s, "echo", echo)
 	if spec.Journal != "" {
 		journal, err := os.OpenFile(spec.Journal, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
@@ -118,7 +136,7 @@ func restartOneByOne(t *testing.T, n network, stop func(*process), opts ...rpc.C
 	r := &rollout{journal: filepath.Join(t.TempDir(), "journal"), served: map[int]int{}}
 	var servers []*process
 	for range 3 {
-		servers = append(servers, startProcess(t, processSpec{n.Network, n.plain, n.Address(), r.journal}))
+		servers = append(servers, startProcess(t, n.processSpec(r.journal)))
 	}
 	opts = append(opts, rpc.WithAddresses(servers[1].Address, servers[2].Address), rpc.WithBackoff(5*time.Millisecond, 50*time.Millisecond))
 	c, err := n.dial(t, servers[0].Address, opts...)
@@ -182,7 +200,7 @@ func (r *rollout) requireAnsweredRanAndNoneTwice(t *testing.T) {
 }
 
 func TestRestartWithShutdownFailsNoCall(t *testing.T) {
-	eachRing(t, func(t *testing.T, n network) {
+	eachNetwork(t, func(t *testing.T, n network) {
 		r := restartOneByOne(t, n, func(p *process) {
 			assert.NoError(t, p.stdin.Close())
 			assert.NoError(t, p.cmd.Wait())
@@ -193,7 +211,7 @@ func TestRestartWithShutdownFailsNoCall(t *testing.T) {
 }
 
 func TestKillFailsOnlyCallsInFlight(t *testing.T) {
-	eachRing(t, func(t *testing.T, n network) {
+	eachNetwork(t, func(t *testing.T, n network) {
 		r := restartOneByOne(t, n, (*process).kill)
 		require.NotEmpty(t, r.failures)
 		require.LessOrEqual(t, len(r.failures), 3*rolloutCallers, "a caller has one call in flight at each kill")

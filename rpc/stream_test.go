@@ -163,49 +163,65 @@ func liveHeap() int64 {
 }
 
 func TestUnreadStreamsAreBounded(t *testing.T) {
-	eachRing(t, func(t *testing.T, n network) {
-		const window, growth = 64 << 10, 32 << 20
-		streams := int64(testnet.Scale(1000, 50))
-		s := serve(t, n)
-		rpc.HandleStream(s.Server, "deaf", func(ctx context.Context, _ rpc.ServerStream) error {
-			<-ctx.Done()
-			return nil
-		})
-		c := s.dial()
-		before := liveHeap()
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		var sent atomic.Int64
-		data := make(rpc.RawMessage, 32<<10+1)
-		stopped := make(chan error, streams)
-		for i := range streams {
-			stream := open(ctx, t, c, "deaf")
-			// One over a power of two wastes the most memory, and a large one grows the window.
-			message := data[:(4<<10)<<(i%4)+1]
-			go func() {
-				err := stream.Send(message)
-				for ; err == nil; err = stream.Send(message) {
-					sent.Add(int64(len(message)))
-				}
-				stopped <- err
-			}()
-		}
-		bound := streams*window + growth
-		eventually(t, "the writers have stalled", func() bool {
-			was := sent.Load()
-			require.LessOrEqual(t, was, bound)
-			time.Sleep(100 * time.Millisecond)
-			return was > streams*window/2 && was == sent.Load()
-		})
-		requireSameConnection(t, c)
-		require.Less(t, liveHeap()-before, 2*bound)
-
-		cancel()
-		for range streams {
-			require.Equal(t, io.EOF, receive(t, stopped))
-		}
-		s.awaitIdle(c)
+	eachNetwork(t, func(t *testing.T, n network) {
+		t.Run("by the server", func(t *testing.T) { writeUnreadStreams(t, n, false) })
+		t.Run("by the client", func(t *testing.T) { writeUnreadStreams(t, n, true) })
 	})
+}
+
+func writeUnreadStreams(t *testing.T, n network, serverWrites bool) {
+	const window, growth = 64 << 10, 32 << 20
+	streams := int64(testnet.Scale(1000, 50))
+	var writers, sent atomic.Int64
+	data := make(rpc.RawMessage, 32<<10+1)
+	stopped := make(chan error, streams)
+	write := func(stream interface{ Send(any) error }) {
+		// One over a power of two wastes the most memory, and a large one grows the window.
+		message := data[:(4<<10)<<(writers.Add(1)%4)+1]
+		err := stream.Send(message)
+		for ; err == nil; err = stream.Send(message) {
+			sent.Add(int64(len(message)))
+		}
+		stopped <- err
+	}
+	s := serve(t, n)
+	rpc.HandleStream(s.Server, "deaf", func(ctx context.Context, stream rpc.ServerStream) error {
+		if serverWrites {
+			write(stream)
+		}
+		<-ctx.Done()
+		return nil
+	})
+	c := s.dial()
+	before := liveHeap()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	for range streams {
+		if stream := open(ctx, t, c, "deaf"); !serverWrites {
+			go write(stream)
+		}
+	}
+	bound := streams*window + growth
+	eventually(t, "the writers have stalled", func() bool {
+		was := sent.Load()
+		require.LessOrEqual(t, was, bound)
+		time.Sleep(50 * time.Millisecond)
+		return was > streams*window/2 && was == sent.Load()
+	})
+	requireSameConnection(t, c)
+	grown := liveHeap() - before
+	t.Logf("%d MiB unread, in %d MiB of heap", sent.Load()>>20, grown>>20)
+	require.Less(t, grown, 2*bound)
+
+	cancel()
+	for range streams {
+		if err := receive(t, stopped); serverWrites {
+			requireCode(t, rpc.Canceled, err)
+		} else {
+			require.Equal(t, io.EOF, err)
+		}
+	}
+	s.awaitIdle(c)
 }
 
 func TestEndsOfAStream(t *testing.T) {

@@ -26,7 +26,7 @@ func mutualTLS() rpc.ServerOption {
 }
 
 func TestClientWithoutAValidCertificateReachesNoHandler(t *testing.T) {
-	eachRing(t, func(t *testing.T, n network) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
 		s := serve(t, n, mutualTLS())
 		for name, opt := range map[string]rpc.ClientOption{
 			"no TLS":          rpc.WithConnections(1),
