@@ -6,10 +6,12 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -46,7 +48,10 @@ type member struct {
 	target
 	remove context.CancelFunc
 	hurry  chan struct{} // cuts a back-off short
-	failed bool          // its last attempt did; guarded by the balancer's lock
+
+	// The balancer's lock guards these.
+	failed bool // its last attempt did
+	silent bool // its server last failed by not answering, so the next attempt may take long
 }
 
 func (b *balancer) init(cfg *clientConfig, network string) {
@@ -132,7 +137,7 @@ func (b *balancer) hopelessLocked() error {
 		return b.resolveErr
 	}
 	for m := range b.eachMemberLocked {
-		if !m.failed {
+		if !m.failed && !m.silent {
 			return nil
 		}
 	}
@@ -229,15 +234,19 @@ func (b *balancer) connectFailed(m *member, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// An attempt that began before the hurry says nothing about the server now.
-	m.failed, b.lastErr = len(m.hurry) == 0, err
+	m.failed, m.silent, b.lastErr = len(m.hurry) == 0, timedOut(err), err
 	b.announceLocked()
+}
+
+func timedOut(err error) bool {
+	return errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
 }
 
 func (b *balancer) add(m *member, c *clientConn) {
 	b.cfg.log().Debug("rpc: connected", "address", c.address, "network", c.peer.Network)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	m.failed = false
+	m.failed, m.silent, c.member = false, false, m
 	b.conns[c] = struct{}{}
 	b.past.Connects++
 	b.ready.Store(new(append(slices.Clone(*b.ready.Load()), c)))
@@ -256,6 +265,9 @@ func (b *balancer) drop(c *clientConn) {
 		return
 	}
 	b.ready.Store(new(slices.Delete(slices.Clone(ready), i, i+1)))
+	if cause := c.failure(); timedOut(cause) {
+		c.member.silent, b.lastErr = true, connectionLost(cause)
+	}
 	if len(ready) == 1 {
 		// The last connection has gone. Servers that were down may be back, so
 		// try them all before failing a call.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -192,4 +193,46 @@ func TestHandlersUnavailableIsNotRetried(t *testing.T) {
 	})
 	requireCode(t, rpc.Unavailable, send(t.Context(), s.dial(rpc.WithIdempotent()), "busy", nil))
 	require.EqualValues(t, 1, s.Stats().Calls)
+}
+
+// A silenceable connection fails on demand, as one does whose keepalive is not answered.
+type silenceable struct {
+	net.Conn
+	silent *atomic.Bool
+}
+
+func (c silenceable) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.silent.Load() {
+		return 0, syscall.ETIMEDOUT
+	}
+	return n, err
+}
+
+func TestCallsDoNotWaitForAServerThatFellSilent(t *testing.T) {
+	s := serve(t, plainTCP)
+	var silent atomic.Bool
+	back := make(chan struct{})
+	c := s.dial(quickBackoff, rpc.WithConnections(2), rpc.WithConnectTimeout(time.Hour),
+		rpc.WithDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+			if silent.Load() {
+				select {
+				case <-back:
+				case <-ctx.Done():
+				}
+			}
+			conn, err := plainTCP.dialContext(ctx, network, address)
+			return silenceable{conn, &silent}, err
+		}))
+	eventually(t, "both connections are up", func() bool { return c.Stats().Connections == 2 })
+	silent.Store(true)
+	for range 3 {
+		err := send(patient(t), c, "echo", nil, rpc.WithIdempotent())
+		requireCode(t, rpc.Unavailable, err)
+		require.ErrorIs(t, err, syscall.ETIMEDOUT)
+	}
+	waiting := async(func() error { return send(t.Context(), c, "echo", nil, rpc.WithWaitForReady(true)) })
+	silent.Store(false)
+	close(back)
+	require.NoError(t, receive(t, waiting))
 }

@@ -144,23 +144,29 @@ func TestSmallCallsFlowBesideLargeOnes(t *testing.T) {
 		s := serve(t, n)
 		c := s.dial()
 		size := testnet.Scale(64<<20, 8<<20)
-		large := async(func() error { return send(t.Context(), c, "echo", make([]byte, size)) })
-		// Count the small calls that began and ended inside the request, and
-		// inside the reply.
-		var inside [2]int
+		req, buf := make([]byte, size), make([]byte, size)
 		progress := func() [2]uint64 { return [2]uint64{s.Stats().BytesReceived, c.Stats().BytesReceived} }
-		for len(large) == 0 {
-			before := progress()
-			require.True(t, echoes(t, c, nil))
-			for way, after := range progress() {
-				if before[way] > uint64(size/64) && after < uint64(size) {
-					inside[way]++
+		// Count the small calls that began and ended inside a request, and inside
+		// a reply. A busy machine may not run the small caller for all of one.
+		var inside [2]int
+		eventually(t, "small calls have passed both ways", func() bool {
+			start := progress()
+			large := async(func() error {
+				_, err := c.CallBytes(t.Context(), "echo", req, buf[:0])
+				return err
+			})
+			for len(large) == 0 {
+				before := progress()
+				require.True(t, echoes(t, c, nil))
+				for way, after := range progress() {
+					if before[way]-start[way] > uint64(size/64) && after-start[way] < uint64(size) {
+						inside[way]++
+					}
 				}
 			}
-		}
-		require.NoError(t, <-large)
-		require.Positive(t, inside[0])
-		require.Positive(t, inside[1])
+			require.NoError(t, <-large)
+			return min(inside[0], inside[1]) >= 3
+		})
 	})
 }
 

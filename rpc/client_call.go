@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -234,9 +235,9 @@ func (c *clientConn) sendFailure(begun bool, cause error) (fate, *Error) {
 	c.retire()
 	switch {
 	case !errors.Is(cause, outbox.ErrClosed):
-		return lost, errorf(Unavailable, "the connection was lost: %v", cause)
+		return lost, connectionLost(cause)
 	case begun:
-		return notRun, errorf(Unavailable, "the connection was lost while the request was being sent")
+		return notRun, connectionLost(cmp.Or(c.failure(), cause))
 	}
 	return unsent, errGoing
 }

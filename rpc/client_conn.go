@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"crypto/tls"
@@ -26,6 +27,7 @@ type methodKey struct{ name, codec string }
 type clientConn struct {
 	session
 	address string
+	member  *member       // whose place it fills; belongs to the balancer
 	retired chan struct{} // closed when it takes no more calls
 	ended   chan struct{} // closed when it has none in flight either
 
@@ -113,18 +115,26 @@ func (c *clientConn) retireLocked() {
 
 func (c *clientConn) endIfIdleLocked() {
 	if c.inFlight == 0 && c.cause == nil {
-		c.cause = errRetired
+		c.cause = cmp.Or(c.out.Failure(), errRetired)
 		close(c.ended)
 	}
 }
 
-func (c *clientConn) end(cause error) {
-	err := errorf(Unavailable, "the connection was lost: %w", cause)
+func (c *clientConn) end(cause error) { c.endWith(cause, connectionLost(cause), lost) }
+
+func connectionLost(cause error) *Error {
 	if errors.Is(cause, io.EOF) {
 		// Not wrapped: to the reader of a stream, io.EOF means success.
-		err = errorf(Unavailable, "the server closed the connection")
+		return errorf(Unavailable, "the server closed the connection")
 	}
-	c.endWith(cause, err, lost)
+	return errorf(Unavailable, "the connection was lost: %w", cause)
+}
+
+// failure returns why the connection ended or cannot be written to, or nil.
+func (c *clientConn) failure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return cmp.Or(c.cause, c.out.Failure())
 }
 
 func (c *clientConn) endWith(cause error, err *Error, fate fate) {

@@ -165,8 +165,9 @@ func WithCodec(c codec.Codec) CallOption {
 }
 
 // WithWaitForReady says what happens when the last attempt to connect to every
-// server has failed. With true, a call, or Dial, waits for a connection until its
-// context ends. By default it fails at once with Unavailable.
+// server has failed, or the server has stopped answering. With true, a call, or
+// Dial, waits for a connection until its context ends. By default it fails at
+// once with Unavailable.
 func WithWaitForReady(wait bool) CallOption {
 	return callOption(func(o *callConfig) { o.waitForReady = wait })
 }

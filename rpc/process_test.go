@@ -138,7 +138,8 @@ func restartOneByOne(t *testing.T, n network, stop func(*process), opts ...rpc.C
 	for range 3 {
 		servers = append(servers, startProcess(t, n.processSpec(r.journal)))
 	}
-	opts = append(opts, rpc.WithAddresses(servers[1].Address, servers[2].Address), rpc.WithBackoff(5*time.Millisecond, 50*time.Millisecond))
+	opts = append(opts, rpc.WithAddresses(servers[1].Address, servers[2].Address), rpc.WithBackoff(5*time.Millisecond, 50*time.Millisecond),
+		rpc.WithConnectTimeout(patience/6)) // a dial that crosses with a kill may never be answered
 	c, err := n.dial(t, servers[0].Address, opts...)
 	require.NoError(t, err)
 

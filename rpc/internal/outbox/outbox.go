@@ -55,6 +55,7 @@ type Outbox struct {
 	draining bool          // the link is full, and the drain goroutine waits for it
 	room     chan struct{} // closed when the backlog is under softLimit; nil if no one waits
 	dead     bool
+	failure  error // why it is dead, unless it was closed
 	sent     uint64
 }
 
@@ -202,6 +203,7 @@ func (o *Outbox) drain() {
 func (o *Outbox) failLocked(err error) {
 	if !o.dead {
 		o.closeLocked()
+		o.failure = err
 		go o.failed(err)
 	}
 }
@@ -220,6 +222,13 @@ func (o *Outbox) Close() {
 	if !o.dead {
 		o.closeLocked()
 	}
+}
+
+// Failure returns why the outbox failed, or nil if it has not.
+func (o *Outbox) Failure() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.failure
 }
 
 // Sent returns the number of bytes taken so far.
