@@ -21,8 +21,11 @@ func (s *Stream) Greet(ctx context.Context) error {
 		try, cancel := context.WithTimeout(ctx, wait)
 		err := s.hearLocked(try)
 		cancel()
-		if err == nil || s.ending || s.closed {
-			return err
+		if err == nil {
+			return nil
+		}
+		if s.ending || s.closed {
+			return s.hearLocked(ctx) // at once, and with the reason: err may be only try's
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
