@@ -1,0 +1,188 @@
+//go:build linux
+
+package dropin
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringrpc/ringrpc/internal/testnet"
+	"github.com/ringrpc/ringrpc/transport"
+)
+
+const roleVariable = "DROPIN_ROLE"
+
+var farewell = randomBytes(4, 200<<10)
+
+// roles are what a child process can do with its connection before it exits.
+var roles = map[string]func(conn net.Conn) error{
+	"write and close": func(conn net.Conn) error {
+		for at := 0; at < len(farewell); at += 100 { // far more writes than there are receives
+			if _, err := conn.Write(farewell[at : at+100]); err != nil {
+				return err
+			}
+		}
+		return conn.Close()
+	},
+	"write and wait": func(conn net.Conn) error {
+		if _, err := conn.Write(farewell[:1000]); err != nil {
+			return err
+		}
+		return readByte(conn)()
+	},
+	"digest": digest,
+}
+
+func TestMain(m *testing.M) {
+	if role := roles[os.Getenv(roleVariable)]; role != nil {
+		conn, err := (&transport.Dialer{Config: patientConfig}).Dial(os.Args[1], os.Args[2])
+		if err == nil {
+			err = role(conn)
+		}
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "child:", err)
+			os.Exit(1)
+		}
+		syscall.Exit(0) // os.Exit would give the race detector a second to wait
+	}
+	os.Exit(m.Run())
+}
+
+var patientConfig = transport.Config{HandshakeTimeout: patience, CloseTimeout: patience}
+
+// child starts a process in a role, and returns the other end of its connection.
+func child(t *testing.T, n testnet.Network, cfg transport.Config, role string) (*exec.Cmd, *transport.Conn) {
+	t.Helper()
+	cfg.HandshakeTimeout = patience
+	l := listen(t, n, cfg)
+	exe, err := os.Executable()
+	require.NoError(t, err)
+	cmd := exec.CommandContext(t.Context(), exe, n.Network, l.Addr().String())
+	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+role), os.Stderr
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() })
+	return cmd, accept(t, l).(*transport.Conn)
+}
+
+// freeze returns once every thread of the child has stopped.
+func freeze(t *testing.T, cmd *exec.Cmd) {
+	t.Helper()
+	require.NoError(t, cmd.Process.Signal(syscall.SIGSTOP))
+	var status syscall.WaitStatus
+	_, err := syscall.Wait4(cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
+	require.NoError(t, err)
+	require.True(t, status.Stopped())
+}
+
+func TestBytesOutliveTheWritersProcess(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n testnet.Network) {
+		t.Run("read after the exit", func(t *testing.T) {
+			cmd, conn := child(t, n, transport.Config{}, "write and close")
+			require.NoError(t, await(t, start(cmd.Wait)))
+			got, err := io.ReadAll(conn)
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(farewell, got))
+			require.NoError(t, conn.Close())
+		})
+		t.Run("slow reader with a small ring", func(t *testing.T) {
+			cmd, conn := child(t, n, transport.Config{RingSize: 16 << 10}, "write and close")
+			for at := 0; at < len(farewell); at += 4096 {
+				time.Sleep(time.Millisecond)
+				expect(t, conn, string(farewell[at:at+4096]))
+			}
+			require.Equal(t, io.EOF, readByte(conn)())
+			require.NoError(t, cmd.Wait())
+		})
+	})
+}
+
+func TestCutOffIsNeverEOF(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n testnet.Network) {
+		for _, how := range []string{"killed", "exits without Close"} {
+			t.Run(how, func(t *testing.T) {
+				cmd, conn := child(t, n, transport.Config{}, "write and wait")
+				expect(t, conn, string(farewell[:1000]))
+				if how == "killed" {
+					require.NoError(t, cmd.Process.Kill())
+				} else {
+					send(t, conn, "x")
+				}
+				for range 3 {
+					checkErrno(t, await(t, start(readByte(conn))), "read", syscall.ECONNRESET)
+				}
+				_, err := io.Copy(io.Discard, conn)
+				checkError(t, err, "writeto", syscall.ECONNRESET)
+				require.NoError(t, conn.CloseRead())
+				checkErrno(t, readByte(conn)(), "read", syscall.ECONNRESET)
+				require.ErrorIs(t, flood(conn)(), syscall.EPIPE)
+				require.NoError(t, conn.Close(), "the failure has been reported")
+			})
+		}
+	})
+}
+
+func TestCloseSaysWhenItCouldNotDeliver(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n testnet.Network) {
+		for limit, cfg := range map[string]transport.Config{"100ms": {CloseTimeout: 100 * time.Millisecond}, "1s": {CloseTimeout: time.Hour}} {
+			cmd, conn := child(t, n, cfg, "write and wait")
+			expect(t, conn, string(farewell[:1000]))
+			if limit == "1s" {
+				require.NoError(t, conn.SetLinger(1))
+			}
+			freeze(t, cmd)
+			for range 300 { // a stopped peer returns no receives, so the last of these stay here
+				send(t, conn, "x")
+			}
+			err := await(t, start(conn.Close))
+			require.ErrorIs(t, err, syscall.ETIMEDOUT)
+			require.ErrorContains(t, err, "may not have reached the peer")
+			require.ErrorContains(t, err, "("+limit+")")
+		}
+	})
+}
+
+func TestKeepAliveSetters(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n testnet.Network) {
+		t.Run("on", func(t *testing.T) {
+			t.Parallel()
+			cmd, conn := child(t, n, transport.Config{KeepAlive: -1}, "write and wait")
+			expect(t, conn, string(farewell[:1000]))
+			freeze(t, cmd)
+			require.NoError(t, conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 1}))
+			err := await(t, start(readByte(conn)))
+			require.ErrorIs(t, err, syscall.ETIMEDOUT)
+			require.ErrorContains(t, err, "within 1s")
+		})
+		t.Run("off", func(t *testing.T) {
+			t.Parallel()
+			keepAlive := time.Duration(testnet.Scale(1500, 3000)) * time.Millisecond
+			cmd, conn := child(t, n, transport.Config{KeepAlive: keepAlive}, "write and wait")
+			require.NoError(t, conn.SetKeepAlive(false))
+			expect(t, conn, string(farewell[:1000]))
+			freeze(t, cmd)
+			require.NoError(t, conn.SetReadDeadline(time.Now().Add(keepAlive*5/4)))
+			require.ErrorIs(t, readByte(conn)(), os.ErrDeadlineExceeded)
+		})
+	})
+}
+
+// resident returns how many bytes of a process are in memory.
+func resident(t *testing.T, pid int) int64 {
+	t.Helper()
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+	require.NoError(t, err)
+	var size, pages int64
+	_, err = fmt.Fscan(strings.NewReader(string(text)), &size, &pages)
+	require.NoError(t, err)
+	return pages * int64(os.Getpagesize())
+}
