@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -54,10 +53,7 @@ func TestMain(m *testing.M) {
 	var p part
 	err := json.Unmarshal([]byte(text), &p)
 	if err == nil && p.LockedMemory > 0 {
-		const nobody = 65534
-		err = errors.Join(
-			unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: p.LockedMemory, Max: p.LockedMemory}),
-			syscall.Setgid(nobody), syscall.Setuid(nobody))
+		err = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: p.LockedMemory, Max: p.LockedMemory})
 	}
 	if err == nil {
 		err = roles[p.Role](p)

@@ -86,6 +86,10 @@ func start(t *testing.T, p part) *child {
 	t.Helper()
 	c := &child{t: t, cmd: exec.Command(executable(t)), ended: make(chan struct{})}
 	c.cmd.Env, c.cmd.Stdout, c.cmd.Stderr = append(os.Environ(), p.variable()), &c.output, &c.output
+	if p.LockedMemory > 0 {
+		const nobody = 65534
+		c.cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	}
 	var err error
 	c.input, err = c.cmd.StdinPipe()
 	require.NoError(t, err)
@@ -115,8 +119,15 @@ func executable(t *testing.T) string {
 func (c *child) expect(text string) (rest string) {
 	c.t.Helper()
 	await(c.t, "the child to print "+text, func() (whole bool) {
+		ended := false
+		select {
+		case <-c.ended:
+			ended = true
+		default:
+		}
 		_, after, _ := strings.Cut(c.output.String(), text)
 		rest, _, whole = strings.Cut(after, "\n")
+		require.True(c.t, whole || !ended, "the child ended without printing %q", text)
 		return whole
 	})
 	return strings.TrimSpace(rest)
