@@ -47,14 +47,11 @@ func (messagePack) Append(buf []byte, v any) ([]byte, error) {
 	if v == nil {
 		return append(buf, codeNil), nil
 	}
-	rv := reflect.ValueOf(v)
-	p := planOf(rv.Type())
-	if p.flat != nil {
-		if s := reflect.Indirect(rv); s.IsValid() {
-			return p.flat.append(buf, s), nil
-		}
+	p := planFor(v)
+	if at := unpack(v).data; p.flat != nil && at != nil {
+		return p.flat.append(buf, at), nil
 	}
-	if p.unbounded && tooDeep(rv, p.shape, 0, 0) {
+	if p.unbounded && tooDeep(reflect.ValueOf(v), p.shape, 0, 0) {
 		return buf, fmt.Errorf("codec: msgpack: encode %T: %w, or cyclic", v, errTooDeep)
 	}
 	out, err := libraryAppend(buf, v)
@@ -69,8 +66,8 @@ func (messagePack) Unmarshal(data []byte, v any) error {
 	if rv.Kind() != reflect.Pointer || rv.IsNil() {
 		return fmt.Errorf("codec: msgpack: cannot decode into %T: want a non-nil pointer", v)
 	}
-	p := planOf(rv.Type())
-	if p.flat != nil && p.flat.decode(data, rv.Elem()) {
+	p := planFor(v)
+	if p.flat != nil && p.flat.decode(data, unpack(v).data) {
 		return nil
 	}
 	target := p.shape.elem

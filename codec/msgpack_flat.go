@@ -3,16 +3,16 @@ package codec
 import (
 	"bytes"
 	"encoding/binary"
-	"math"
-	"math/bits"
 	"reflect"
 	"slices"
+	"unsafe"
 )
 
 // A flatStruct encodes and decodes a struct of scalars, strings and byte slices
 // in one pass, without the library and with the same result. Most small
 // messages are such structs, and the library would be the larger part of a
-// call over shared memory.
+// call over shared memory. Its methods take the address of a struct of the type
+// that it was made for.
 type flatStruct struct {
 	header []byte
 	fields []flatField
@@ -20,9 +20,9 @@ type flatStruct struct {
 
 type flatField struct {
 	shape
-	name  string
-	key   []byte // name, encoded
-	index int
+	name   string
+	key    string // name, encoded
+	offset uintptr
 }
 
 // newFlatStruct returns nil unless t is a flat struct or a pointer to one.
@@ -47,7 +47,7 @@ func newFlatStruct(t reflect.Type) *flatStruct {
 		}
 		s.fields = append(s.fields, flatField{
 			shape: shape{kind: f.Type.Kind(), size: uint64(f.Type.Size())},
-			name:  name, key: appendString(nil, name), index: f.Index[0],
+			name:  name, key: string(appendString(nil, name)), offset: f.Offset,
 		})
 	}
 	if n := len(s.fields); n < 16 {
@@ -59,7 +59,7 @@ func newFlatStruct(t reflect.Type) *flatStruct {
 	// An encoder that was registered with the library shows only in its output.
 	zero := reflect.New(t)
 	want, err := libraryAppend(nil, zero.Interface())
-	if err != nil || !bytes.Equal(want, s.append(nil, zero.Elem())) {
+	if err != nil || !bytes.Equal(want, s.append(nil, zero.UnsafePointer())) {
 		return nil
 	}
 	return s
@@ -79,64 +79,59 @@ func (s *flatStruct) find(name []byte) *flatField {
 	return &s.fields[i]
 }
 
-func (s *flatStruct) append(buf []byte, v reflect.Value) []byte {
+func (s *flatStruct) append(buf []byte, at unsafe.Pointer) []byte {
 	buf = append(buf, s.header...)
 	for i := range s.fields {
 		f := &s.fields[i]
-		buf = f.append(append(buf, f.key...), v.Field(f.index))
+		buf = append(buf, f.key...)
+		switch p := unsafe.Add(at, f.offset); f.kind {
+		case reflect.Bool:
+			buf = append(buf, codeFalse+*(*byte)(p))
+		case reflect.Int:
+			buf = appendInt(buf, int64(*(*int)(p)))
+		case reflect.Uint:
+			buf = appendUint(buf, uint64(*(*uint)(p)))
+		case reflect.String:
+			buf = appendString(buf, *(*string)(p))
+		case reflect.Slice:
+			buf = appendBytes(buf, *(*[]byte)(p))
+		case reflect.Int8, reflect.Uint8:
+			buf = append(buf, fixedCodes[f.kind], *(*byte)(p))
+		case reflect.Int16, reflect.Uint16:
+			buf = binary.BigEndian.AppendUint16(append(buf, fixedCodes[f.kind]), *(*uint16)(p))
+		case reflect.Int32, reflect.Uint32, reflect.Float32:
+			buf = binary.BigEndian.AppendUint32(append(buf, fixedCodes[f.kind]), *(*uint32)(p))
+		default:
+			buf = binary.BigEndian.AppendUint64(append(buf, fixedCodes[f.kind]), *(*uint64)(p))
+		}
 	}
 	return buf
 }
 
-func (f *flatField) append(buf []byte, v reflect.Value) []byte {
-	log := byte(bits.TrailingZeros64(f.size))
-	switch f.kind {
-	case reflect.Bool:
-		if v.Bool() {
-			return append(buf, codeTrue)
-		}
-		return append(buf, codeFalse)
-	case reflect.Int:
-		return appendInt(buf, v.Int())
-	case reflect.Uint:
-		return appendUint(buf, v.Uint())
-	case reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64:
-		return appendCode(buf, codeInt8, log, uint64(v.Int()))
-	case reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64:
-		return appendCode(buf, codeUint8, log, v.Uint())
-	case reflect.Float32:
-		return binary.BigEndian.AppendUint32(append(buf, codeFloat32), math.Float32bits(float32(v.Float())))
-	case reflect.Float64:
-		return binary.BigEndian.AppendUint64(append(buf, codeFloat64), math.Float64bits(v.Float()))
-	case reflect.String:
-		return appendString(buf, v.String())
-	}
-	return appendBytes(buf, v.Bytes())
+// fixedCodes has the kinds that the library always writes at their full width.
+var fixedCodes = [...]byte{
+	reflect.Int8: codeInt8, reflect.Int16: codeInt8 + 1, reflect.Int32: codeInt8 + 2, reflect.Int64: codeInt8 + 3,
+	reflect.Uint8: codeUint8, reflect.Uint16: codeUint8 + 1, reflect.Uint32: codeUint8 + 2, reflect.Uint64: codeUint8 + 3,
+	reflect.Float32: codeFloat32, reflect.Float64: codeFloat64,
 }
 
-// decode fills v from data. It gives up on anything but a map of known fields
-// with values of the expected types. The general path then starts again, and
-// has the last word on whether data is valid.
-func (s *flatStruct) decode(data []byte, v reflect.Value) bool {
+// decode fills the struct from data. It gives up on anything but a map of known
+// fields with values of the expected types. The general path then starts again,
+// and has the last word on whether data is valid.
+func (s *flatStruct) decode(data []byte, at unsafe.Pointer) bool {
 	t, pairs, i := next(data, 0)
 	if t != tokenMap || pairs > uint64(len(s.fields)) {
 		return false
 	}
 	for p := range pairs {
 		f := &s.fields[p]
-		if bytes.HasPrefix(data[i:], f.key) {
-			i += len(f.key)
-		} else {
-			t, n, end := next(data, i)
-			if t != tokenBytes {
-				return false
-			}
-			if f, i = s.find(data[end-int(n):end]), end; f == nil {
-				return false
-			}
+		if end := i + len(f.key); end <= len(data) && string(data[i:end]) == f.key {
+			i = end
+		} else if f, i = s.findKey(data, i); f == nil {
+			return false
 		}
 		t, n, end := next(data, i)
-		if !f.set(v.Field(f.index), t, n, data[:end]) {
+		if !f.set(unsafe.Add(at, f.offset), t, n, data[:end]) {
 			return false
 		}
 		i = end
@@ -144,32 +139,71 @@ func (s *flatStruct) decode(data []byte, v reflect.Value) bool {
 	return i == len(data)
 }
 
-// set stores in v the value that next found at the end of data.
-func (f *flatField) set(v reflect.Value, t token, n uint64, data []byte) bool {
-	integer := (t == tokenUint || t == tokenNegative) && f.holds(t, n)
-	switch {
-	case integer && v.CanInt():
-		v.SetInt(int64(n))
-	case integer && v.CanUint():
-		v.SetUint(n)
-	case t == tokenBytes && f.kind == reflect.String:
-		v.SetString(string(data[len(data)-int(n):]))
-	case t == tokenBytes && f.kind == reflect.Slice:
-		b := v.Bytes()
-		if b == nil {
-			b = []byte{}
+// findKey returns the field that the key at data[i:] names, if any, and the
+// offset after the key.
+func (s *flatStruct) findKey(data []byte, i int) (*flatField, int) {
+	t, n, end := next(data, i)
+	if t != tokenBytes {
+		return nil, i
+	}
+	return s.find(data[end-int(n) : end]), end
+}
+
+// set stores at p the value that next found at the end of data.
+func (f *flatField) set(p unsafe.Pointer, t token, n uint64, data []byte) bool {
+	switch f.kind {
+	case reflect.String:
+		if t == tokenBytes || t == tokenNil {
+			*(*string)(p) = string(data[len(data)-int(n):])
+			return true
 		}
-		v.SetBytes(append(b[:0], data[len(data)-int(n):]...))
-	case t == tokenNil:
-		v.SetZero()
-	case t == tokenBool && f.kind == reflect.Bool:
-		v.SetBool(n != 0)
-	case t == tokenFloat32 && f.kind == reflect.Float32:
-		v.SetFloat(float64(math.Float32frombits(uint32(n))))
-	case t == tokenFloat64 && f.kind == reflect.Float64:
-		v.SetFloat(math.Float64frombits(n))
-	default:
 		return false
+	case reflect.Slice:
+		return setBytes((*[]byte)(p), t, n, data)
+	}
+	if t != tokenNil && !f.takes(t, n) {
+		return false
+	}
+	switch f.size {
+	case 8:
+		*(*uint64)(p) = n
+	case 4:
+		*(*uint32)(p) = uint32(n)
+	case 2:
+		*(*uint16)(p) = uint16(n)
+	default:
+		*(*uint8)(p) = uint8(n)
+	}
+	return true
+}
+
+// takes reports whether the low bits of n are a value of the scalar field.
+func (f *flatField) takes(t token, n uint64) bool {
+	switch f.kind {
+	case reflect.Bool:
+		return t == tokenBool
+	case reflect.Float32:
+		return t == tokenFloat32
+	case reflect.Float64:
+		return t == tokenFloat64
+	}
+	return (t == tokenUint || t == tokenNegative) && f.holds(t, n)
+}
+
+// setBytes reuses the room that b has, as the library does.
+func setBytes(b *[]byte, t token, n uint64, data []byte) bool {
+	switch {
+	case t == tokenNil:
+		*b = nil
+	case t != tokenBytes:
+		return false
+	case *b != nil && uint64(cap(*b)) >= n:
+		*b = append((*b)[:0], data[len(data)-int(n):]...)
+	default:
+		body := data[len(data)-int(n):]
+		fresh := make([]byte, len(body))
+		copy(fresh, body)
+		*b = fresh
 	}
 	return true
 }

@@ -7,12 +7,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
 
 // A plan is what the MessagePack codec has worked out about a message type.
 type plan struct {
+	typ       unsafe.Pointer // as an eface has it
 	shape     *shape
 	flat      *flatStruct // nil unless the type is a flat struct or points to one
 	unbounded bool        // values can nest to any depth
@@ -20,12 +23,38 @@ type plan struct {
 
 var plans sync.Map // reflect.Type to *plan
 
+// An eface is the runtime's form of an empty interface. For a struct that is
+// more than one pointer, and for a pointer to it, data is the struct's address.
+type eface struct{ typ, data unsafe.Pointer }
+
+func unpack(v any) eface { return *(*eface)(unsafe.Pointer(&v)) }
+
+// recent holds plans by a hash of their type's address. A look in plans costs
+// as much as encoding a small struct. The first type to take a place keeps it,
+// so that no core writes here while others read.
+var recent [1 << 10]atomic.Pointer[plan]
+
+// planFor returns the plan for the type of v, which is not nil.
+func planFor(v any) *plan {
+	typ := unpack(v).typ
+	place := &recent[uint32(uintptr(typ))*0x9e3779b1>>22]
+	first := place.Load()
+	if first != nil && first.typ == typ {
+		return first
+	}
+	p := planOf(reflect.TypeOf(v))
+	if first == nil {
+		place.Store(p)
+	}
+	return p
+}
+
 func planOf(t reflect.Type) *plan {
 	if p, ok := plans.Load(t); ok {
 		return p.(*plan)
 	}
 	s := shapes{}.of(t)
-	p := &plan{shape: s, flat: newFlatStruct(t), unbounded: s.unbounded(map[*shape]bool{})}
+	p := &plan{typ: unpack(reflect.Zero(t).Interface()).typ, shape: s, flat: newFlatStruct(t), unbounded: s.unbounded(map[*shape]bool{})}
 	plans.Store(t, p)
 	return p
 }

@@ -102,10 +102,59 @@ func TestFlatStructsMatchTheLibrary(t *testing.T) {
 		require.Equal(t, want, encode(t, v))
 		require.Equal(t, want, encode(t, &v))
 		var got flat
-		require.True(t, planOf(reflect.TypeOf(&got)).flat.decode(want, reflect.ValueOf(&got).Elem()))
+		require.True(t, planOf(reflect.TypeOf(&got)).flat.decode(want, unpack(&got).data))
 		clear(want)
 		require.Equal(t, v, got)
 	}
+}
+
+// The fast path writes through offsets, so look at what lies between its fields.
+func TestFlatStructsKeepToTheirFields(t *testing.T) {
+	type padded struct {
+		A int8
+		a int8
+		B uint16
+		b uint16
+		C float32
+		c uint32
+		D bool
+		d bool
+		S string
+		P []byte
+	}
+	require.NotNil(t, planFor(&padded{}).flat)
+	sent := padded{A: -1, B: 65535, C: -1, D: true, S: "s", P: []byte{1}}
+	got := padded{a: 1, b: 2, c: 3, d: true}
+	require.NoError(t, MessagePack.Unmarshal(encode(t, sent), &got))
+	require.Equal(t, padded{-1, 1, 65535, 2, -1, 3, true, true, "s", []byte{1}}, got)
+
+	nils := map[string]any{"A": nil, "B": nil, "C": nil, "D": nil, "S": nil, "P": nil}
+	require.NoError(t, MessagePack.Unmarshal(encode(t, nils), &got))
+	require.Equal(t, padded{a: 1, b: 2, c: 3, d: true}, got)
+
+	// An interface holds a struct of one pointer directly.
+	type hidden struct{ p *int }
+	for _, v := range []any{hidden{}, hidden{new(int)}, struct{}{}} {
+		require.Equal(t, []byte{codeFixMap}, encode(t, v))
+	}
+	require.Equal(t, []byte{codeNil}, encode(t, (*padded)(nil)))
+}
+
+func TestEveryTypeGetsItsOwnPlan(t *testing.T) {
+	for n := range 2 * len(recent) {
+		typ := reflect.ArrayOf(n, reflect.TypeFor[bool]())
+		require.Equal(t, typ, planFor(reflect.Zero(typ).Interface()).shape.typ)
+	}
+}
+
+func TestFlatStructsAllocateOnlyWhatTheyHold(t *testing.T) {
+	sent, got, buf := &flat{I: 1000, S: "text", Data: make([]byte, 64)}, new(flat), make([]byte, 0, 512)
+	require.Zero(t, testing.AllocsPerRun(100, func() { buf, _ = MessagePack.Append(buf[:0], sent) }))
+	require.EqualValues(t, 2, testing.AllocsPerRun(100, func() {
+		*got = flat{}
+		_ = MessagePack.Unmarshal(buf, got)
+	}))
+	require.Equal(t, sent, got)
 }
 
 func TestRegisteredEncoderIsUsed(t *testing.T) {
@@ -255,29 +304,43 @@ func FuzzMessagePack(f *testing.F) {
 		if MessagePack.Unmarshal(input, &got) == nil {
 			clear(input)
 			require.NoError(t, msgpack.Unmarshal(data, &want))
-			require.Equal(t, encode(t, want), encode(t, got))
+			// Compared as the library encodes them, for the sake of NaNs.
+			wantData, _ := msgpack.Marshal(want)
+			gotData, _ := msgpack.Marshal(got)
+			require.Equal(t, wantData, gotData)
 		}
 	})
 }
 
 func BenchmarkMessagePack(b *testing.B) {
-	type small struct {
+	type scalars struct {
 		ID    int64
 		Name  string
 		Score float64
 	}
-	type list struct{ Items []small }
-	item := small{42, "answer", 0.5}
-	for name, v := range map[string][2]any{"flat": {&item, new(small)}, "nested": {&list{[]small{item, item}}, new(list)}} {
-		b.Run(name, func(b *testing.B) {
-			b.ReportAllocs()
-			var buf []byte
-			for b.Loop() {
-				buf, _ = MessagePack.Append(buf[:0], v[0])
-				if err := MessagePack.Unmarshal(buf, v[1]); err != nil {
-					b.Fatal(err)
-				}
+	type record struct {
+		ID   uint64
+		Name string
+		Data []byte
+	}
+	type list struct{ Items []scalars }
+	item := scalars{42, "answer", 0.5}
+	b.Run("scalars", thereAndBack(&item))
+	b.Run("record", thereAndBack(&record{42, "answer", make([]byte, 64)}))
+	b.Run("nested", thereAndBack(&list{[]scalars{item, item}}))
+}
+
+func thereAndBack[T any](v *T) func(*testing.B) {
+	return func(b *testing.B) {
+		b.ReportAllocs()
+		var buf []byte
+		var got, zero T
+		for b.Loop() {
+			got = zero
+			buf, _ = MessagePack.Append(buf[:0], v)
+			if err := MessagePack.Unmarshal(buf, &got); err != nil {
+				b.Fatal(err)
 			}
-		})
+		}
 	}
 }

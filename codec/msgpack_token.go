@@ -44,6 +44,60 @@ const (
 	tokenMap
 )
 
+// A lead is what the first byte of a value says.
+type lead struct {
+	token token
+	width uint8 // of the number that follows
+	n     int8  // the number, if width is 0
+}
+
+var leads = func() (table [256]lead) {
+	for c := range table {
+		table[c] = leadOf(byte(c))
+	}
+	return table
+}()
+
+func leadOf(c byte) lead {
+	switch {
+	case c < codeFixMap:
+		return lead{tokenUint, 0, int8(c)}
+	case c < codeFixArray:
+		return lead{tokenMap, 0, int8(c - codeFixMap)}
+	case c < codeFixStr:
+		return lead{tokenArray, 0, int8(c - codeFixArray)}
+	case c < codeNil:
+		return lead{tokenBytes, 0, int8(c - codeFixStr)}
+	case c == codeNil:
+		return lead{tokenNil, 0, 0}
+	case c < codeFalse:
+		return lead{tokenBad, 0, 0}
+	case c <= codeTrue:
+		return lead{tokenBool, 0, int8(c - codeFalse)}
+	case c < codeExt8:
+		return lead{tokenBytes, 1 << (c - codeBin8), 0}
+	case c < codeFloat32:
+		return lead{tokenExt, 1 << (c - codeExt8), 0}
+	case c == codeFloat32:
+		return lead{tokenFloat32, 4, 0}
+	case c == codeFloat64:
+		return lead{tokenFloat64, 8, 0}
+	case c < codeInt8:
+		return lead{tokenUint, 1 << (c - codeUint8), 0}
+	case c < codeFixExt1:
+		return lead{tokenNegative, 1 << (c - codeInt8), 0}
+	case c < codeStr8:
+		return lead{tokenExt, 0, 1 << (c - codeFixExt1)}
+	case c < codeArray16:
+		return lead{tokenBytes, 1 << (c - codeStr8), 0}
+	case c < codeMap16:
+		return lead{tokenArray, 2 << (c - codeArray16), 0}
+	case c < codeNegative:
+		return lead{tokenMap, 2 << (c - codeMap16), 0}
+	}
+	return lead{tokenNegative, 0, int8(c)}
+}
+
 // next reads the value at data[i:], without the elements of an array or map,
 // and returns the offset after it. The meaning of n depends on the token: the
 // bits of a scalar, the number of elements or pairs, or the length of the body,
@@ -52,74 +106,44 @@ func next(data []byte, i int) (t token, n uint64, end int) {
 	if i >= len(data) {
 		return tokenBad, 0, i
 	}
-	c := data[i]
-	i++
-	width := 0
+	l, rest := leads[data[i]], data[i+1:]
+	t, end = l.token, i+1+int(l.width)
+	var signed int64
 	switch {
-	case c < codeFixMap:
-		return tokenUint, uint64(c), i
-	case c < codeFixArray:
-		return tokenMap, uint64(c - codeFixMap), i
-	case c < codeFixStr:
-		return tokenArray, uint64(c - codeFixArray), i
-	case c < codeNil:
-		t, n = tokenBytes, uint64(c-codeFixStr)
-	case c >= codeNegative:
-		return tokenNegative, uint64(int8(c)), i
-	case c == codeNil:
-		return tokenNil, 0, i
-	case c < codeFalse:
+	case l.width == 0:
+		n, signed = uint64(l.n), int64(l.n)
+	case end > len(data):
 		return tokenBad, 0, i
-	case c <= codeTrue:
-		return tokenBool, uint64(c - codeFalse), i
-	case c < codeExt8:
-		t, width = tokenBytes, 1<<(c-codeBin8)
-	case c < codeFloat32:
-		t, width = tokenExt, 1<<(c-codeExt8)
-	case c == codeFloat32:
-		t, width = tokenFloat32, 4
-	case c == codeFloat64:
-		t, width = tokenFloat64, 8
-	case c < codeInt8:
-		t, width = tokenUint, 1<<(c-codeUint8)
-	case c < codeFixExt1:
-		t, width = tokenNegative, 1<<(c-codeInt8)
-	case c < codeStr8:
-		t, n = tokenExt, 1<<(c-codeFixExt1)
-	case c < codeArray16:
-		t, width = tokenBytes, 1<<(c-codeStr8)
-	case c < codeMap16:
-		t, width = tokenArray, 2<<(c-codeArray16)
+	case l.width == 1:
+		n = uint64(rest[0])
+		signed = int64(int8(n))
+	case l.width == 8:
+		n = binary.BigEndian.Uint64(rest)
+		signed = int64(n)
+	case l.width == 4:
+		n = uint64(binary.BigEndian.Uint32(rest))
+		signed = int64(int32(n))
 	default:
-		t, width = tokenMap, 2<<(c-codeMap16)
+		n = uint64(binary.BigEndian.Uint16(rest))
+		signed = int64(int16(n))
 	}
-	if width > len(data)-i {
-		return tokenBad, 0, i
-	}
-	for _, b := range data[i : i+width] {
-		n = n<<8 | uint64(b)
-	}
-	i += width
 
 	switch t {
 	case tokenNegative:
-		shift := 64 - 8*width
-		signed := int64(n) << shift >> shift
-		if signed >= 0 {
+		if n = uint64(signed); signed >= 0 {
 			t = tokenUint
 		}
-		n = uint64(signed)
 	case tokenExt, tokenBytes:
 		size := n
 		if t == tokenExt {
 			size++ // the extension's type
 		}
-		if size > uint64(len(data)-i) {
+		if size > uint64(len(data)-end) {
 			return tokenBad, 0, i
 		}
-		i += int(size)
+		end += int(size)
 	}
-	return t, n, i
+	return t, n, end
 }
 
 // appendCode appends first+log and then n in 1<<log bytes.
