@@ -97,17 +97,19 @@ func (r *Runner) measure(ctx context.Context, result *Result) error {
 		return r.round(ctx, result)
 	}
 	// An outside program must be told how many operations fill the round. A
-	// run that was much too short would be unfair to it, and is not counted.
+	// run that was much too short would be unfair to it and is not counted, nor
+	// is its first, which starts cold.
+	cold := result.count == 0
 	result.count = max(result.count, firstCount)
-	for {
+	for ; ; cold = false {
 		if err := r.round(ctx, result); err != nil {
 			return err
 		}
 		last := len(result.Rounds) - 1
 		enough := min(int(result.Rounds[last][Rate]*r.Duration.Seconds()), maxCount)
-		if enough <= 2*result.count {
+		if enough <= 2*result.count && !cold {
 			return nil
 		}
-		result.count, result.Rounds = enough, result.Rounds[:last]
+		result.count, result.Rounds = max(enough, result.count), result.Rounds[:last]
 	}
 }
