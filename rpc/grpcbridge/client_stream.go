@@ -1,0 +1,166 @@
+package grpcbridge
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/status"
+
+	"github.com/ringrpc/ringrpc/rpc"
+)
+
+// newStream is NewStream beneath the interceptors.
+func (c *ClientConn) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	s := &clientStream{call: c.newCall(method, opts), desc: desc}
+	sendCtx, err := s.call.begin(ctx, desc)
+	if err == nil {
+		s.stream, err = c.client.NewStream(sendCtx, method, s.call.rpcOpts...)
+		err = clientError(err)
+	}
+	if err != nil {
+		s.call.end(&outcome{err: err})
+		return nil, err
+	}
+	if s.call.observer != nil {
+		s.call.reportOutHeader(s.stream.Peer())
+	}
+	if s.call.observer != nil || s.call.notifies {
+		s.finishIfAbandoned(ctx)
+	}
+	return s, nil
+}
+
+type clientStream struct {
+	call         *clientCall
+	desc         *grpc.StreamDesc
+	stream       rpc.ClientStream
+	sendClosed   bool // belongs to the sender
+	reportHeader sync.Once
+	finishing    sync.Once
+	result       atomic.Pointer[error] // what RecvMsg returns from now on
+}
+
+// finishIfAbandoned reports the end of a stream that is not read to its end.
+func (s *clientStream) finishIfAbandoned(ctx context.Context) {
+	stop := context.AfterFunc(s.call.conn.open, func() {
+		_ = s.finish(status.Error(codes.Canceled, "grpcbridge: the ClientConn was closed"))
+	})
+	context.AfterFunc(s.stream.Context(), func() {
+		stop()
+		if err := ctx.Err(); err != nil {
+			_ = s.finish(grpcError(err))
+		}
+	})
+}
+
+// finish ends the stream with err, a status error or io.EOF, unless it has ended
+// already. It returns how it ended, once that has been reported.
+func (s *clientStream) finish(err error) error {
+	s.finishing.Do(func() {
+		s.result.Store(&err)
+		_ = s.stream.Close() // it cannot fail
+		o := outcome{server: s.stream.Peer(), trailer: s.stream.Trailer()}
+		if !isEnd(err) {
+			o.err = err
+		}
+		o.header, _ = s.header() // after Close it does not wait
+		s.call.end(&o)
+	})
+	return *s.result.Load()
+}
+
+func (s *clientStream) header() (rpc.Metadata, error) {
+	header, err := s.stream.Header()
+	if err == nil && s.call.observer != nil {
+		s.reportHeader.Do(func() { s.call.observer.handle(&stats.InHeader{Client: true, Header: copyMetadata(header)}) })
+	}
+	return header, err
+}
+
+// Header returns nil if the stream failed first, and leaves the error to RecvMsg.
+func (s *clientStream) Header() (metadata.MD, error) {
+	header, err := s.header()
+	if err != nil {
+		_ = s.finish(clientError(err))
+		return nil, nil
+	}
+	return copyMetadata(header), nil
+}
+
+func (s *clientStream) Trailer() metadata.MD { return copyMetadata(s.stream.Trailer()) }
+
+func (s *clientStream) Context() context.Context {
+	return peer.NewContext(s.stream.Context(), grpcPeer(s.stream.Peer()))
+}
+
+func (s *clientStream) CloseSend() error {
+	s.sendClosed = true
+	return clientError(s.stream.CloseSend())
+}
+
+func (s *clientStream) SendMsg(message any) error {
+	if s.sendClosed {
+		return s.abort(status.Error(codes.Internal, "grpcbridge: SendMsg was called after the last message"))
+	}
+	err := s.stream.Send(orEmpty(message))
+	switch {
+	case err == nil && s.call.observer != nil:
+		s.call.observer.sent(message, s.call.meter.encoded)
+	case err != nil && !isEnd(err):
+		return s.abort(clientError(err))
+	}
+	if !s.desc.ClientStreams {
+		// Generated code drops the stream on any error, io.EOF included, and its
+		// caller would never learn the status.
+		return s.CloseSend()
+	}
+	return err
+}
+
+func (s *clientStream) abort(err error) error {
+	_ = s.finish(err)
+	return err
+}
+
+func (s *clientStream) RecvMsg(message any) error {
+	if s.result.Load() != nil {
+		return s.finish(nil)
+	}
+	switch err := s.stream.Recv(message); {
+	case isEnd(err) && s.desc.ServerStreams:
+		return s.finish(io.EOF)
+	case isEnd(err):
+		return s.finish(s.notOneReply("none"))
+	case err != nil:
+		return s.finish(clientError(err))
+	}
+	if s.call.observer != nil {
+		_, _ = s.header() // to report it before the message
+		s.call.observer.received(message, s.call.meter.decoded)
+	}
+	if s.desc.ServerStreams {
+		return nil
+	}
+	// The caller will not receive again, so the status must come with the reply.
+	switch err := s.stream.Recv(nil); {
+	case err == nil:
+		return s.finish(s.notOneReply("more"))
+	case !isEnd(err):
+		return s.finish(clientError(err))
+	}
+	if err := s.finish(io.EOF); !isEnd(err) {
+		return err
+	}
+	return nil
+}
+
+func (s *clientStream) notOneReply(got string) error {
+	return status.Errorf(codes.Internal, "grpcbridge: %q has one reply, and the server at %s sent %s", s.call.method, s.stream.Peer().Addr, got)
+}

@@ -1,0 +1,139 @@
+//go:build !rig
+
+package grpcbridge_test
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/url"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/oauth2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/oauth"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+)
+
+const spiffeID = "spiffe://cluster.test/worker"
+
+// withMutualTLS gives both sides one self-signed certificate.
+func withMutualTLS(t *testing.T, s setup) setup {
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	id, err := url.Parse(spiffeID)
+	require.NoError(t, err)
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{{127, 0, 0, 1}}, URIs: []*url.URL{id}}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	require.NoError(t, err)
+	leaf, err := x509.ParseCertificate(der)
+	require.NoError(t, err)
+	roots, own := x509.NewCertPool(), []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}
+	roots.AddCert(leaf)
+	s.serverTLS = &tls.Config{Certificates: own, ClientCAs: roots, ClientAuth: tls.RequireAndVerifyClientCert}
+	s.clientTLS = &tls.Config{Certificates: own, RootCAs: roots}
+	return s
+}
+
+func TestPeerHasTLSDetails(t *testing.T) {
+	bothKinds(t, func(t *testing.T, start starter, call caller) {
+		clients := make(chan *peer.Peer, 1)
+		s := setup{service: around(func(ctx context.Context) error {
+			client, _ := peer.FromContext(ctx)
+			clients <- client
+			return nil
+		})}
+		var server peer.Peer
+		require.NoError(t, call(t.Context(), start(t, withMutualTLS(t, s)), grpc.Peer(&server)))
+		for _, p := range []*peer.Peer{&server, <-clients} {
+			info, ok := p.AuthInfo.(credentials.TLSInfo)
+			require.True(t, ok)
+			require.Equal(t, credentials.PrivacyAndIntegrity, info.SecurityLevel)
+			require.Equal(t, spiffeID, info.State.VerifiedChains[0][0].URIs[0].String())
+			require.Equal(t, spiffeID, info.SPIFFEID.String())
+		}
+
+		require.NoError(t, call(t.Context(), start(t, s), grpc.Peer(&server)))
+		require.Equal(t, "insecure", server.AuthInfo.AuthType())
+		require.Error(t, credentials.CheckSecurityLevel((<-clients).AuthInfo, credentials.IntegrityOnly))
+	})
+}
+
+// A token is credentials that also send what they were asked for.
+type token struct {
+	value string
+	err   error
+}
+
+func (token) RequireTransportSecurity() bool { return false }
+
+func (c token) GetRequestMetadata(ctx context.Context, uri ...string) (map[string]string, error) {
+	info, _ := credentials.RequestInfoFromContext(ctx)
+	return map[string]string{"Authorization": c.value, "uri": uri[0], "method": info.Method}, c.err
+}
+
+func recordMetadata(seen chan<- metadata.MD) service {
+	return around(func(ctx context.Context) error {
+		md, _ := metadata.FromIncomingContext(ctx)
+		seen <- md
+		return nil
+	})
+}
+
+func TestCredentialsAddMetadata(t *testing.T) {
+	bothKinds(t, func(t *testing.T, start starter, call caller) {
+		seen := make(chan metadata.MD, 1)
+		p := start(t, setup{creds: token{value: "of the client"}, service: recordMetadata(seen)})
+		require.NoError(t, call(t.Context(), p))
+		md := <-seen
+		require.Equal(t, []string{"of the client"}, md["authorization"])
+		require.Equal(t, []string{"https://" + p.address + "/grpc.testing.TestService"}, md["uri"])
+		require.Regexp(t, `^/grpc\.testing\.TestService/\w+Call$`, md["method"][0])
+
+		require.NoError(t, call(t.Context(), p, grpc.PerRPCCredentials(token{value: "of the call"})))
+		require.Equal(t, []string{"of the client", "of the call"}, (<-seen)["authorization"])
+	})
+}
+
+func TestCredentialsThatNeedTLS(t *testing.T) {
+	bearer := grpc.PerRPCCredentials(oauth.TokenSource{TokenSource: oauth2.StaticTokenSource(&oauth2.Token{AccessToken: "secret"})})
+	bothKinds(t, func(t *testing.T, start starter, call caller) {
+		seen := make(chan metadata.MD, 1)
+		s := setup{service: recordMetadata(seen)}
+		p := start(t, s)
+		requireCode(t, codes.Unauthenticated, call(t.Context(), p, bearer))
+		if p.client != nil {
+			require.Zero(t, p.client.Stats().Calls, "nothing is sent")
+		}
+		require.NoError(t, call(t.Context(), start(t, withMutualTLS(t, s)), bearer))
+		require.Equal(t, []string{"Bearer secret"}, (<-seen)["authorization"])
+	})
+}
+
+func TestCredentialsThatFail(t *testing.T) {
+	bothKinds(t, func(t *testing.T, start starter, call caller) {
+		for _, c := range []struct {
+			err              error
+			ofClient, ofCall codes.Code
+		}{
+			{errors.New("no token"), codes.Unauthenticated, codes.Internal},
+			{status.Error(codes.Unavailable, "no token"), codes.Unavailable, codes.Unavailable},
+			{status.Error(codes.NotFound, "no token"), codes.Internal, codes.Internal},
+		} {
+			err := call(t.Context(), start(t, setup{creds: token{err: c.err}}))
+			requireCode(t, c.ofClient, err)
+			require.ErrorContains(t, err, "no token")
+			requireCode(t, c.ofCall, call(t.Context(), start(t, setup{}), grpc.PerRPCCredentials(token{err: c.err})))
+		}
+	})
+}

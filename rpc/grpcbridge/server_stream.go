@@ -1,0 +1,111 @@
+package grpcbridge
+
+import (
+	"context"
+	"io"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/ringrpc/ringrpc/rpc"
+	"github.com/ringrpc/ringrpc/rpc/internal/pool"
+)
+
+// keptInbox is the most memory that a stream keeps between two messages.
+const keptInbox = 64 << 10
+
+type serverStream struct {
+	call    *serverCall
+	desc    *grpc.StreamDesc
+	stream  rpc.ServerStream
+	failure atomic.Pointer[error]
+
+	// These belong to the receiver.
+	inbox    rpc.RawMessage
+	received bool
+}
+
+// fail returns err as a status error. The first one is the stream's outcome
+// whatever the handler makes of it, so that a lost message never ends in OK.
+func (s *serverStream) fail(err error) error {
+	err = grpcError(err)
+	s.failure.CompareAndSwap(nil, &err)
+	return err
+}
+
+// outcome returns the stream's first failure, or else err.
+func (s *serverStream) outcome(err error) error {
+	if failure := s.failure.Load(); failure != nil {
+		return *failure
+	}
+	return err
+}
+
+func (s *serverStream) Context() context.Context        { return s.call.handlerContext() }
+func (s *serverStream) SetHeader(md metadata.MD) error  { return s.call.SetHeader(md) }
+func (s *serverStream) SendHeader(md metadata.MD) error { return s.call.SendHeader(md) }
+
+func (s *serverStream) SetTrailer(md metadata.MD) {
+	if err := s.call.SetTrailer(md); err != nil {
+		_ = s.fail(err)
+	}
+}
+
+func (s *serverStream) SendMsg(message any) error {
+	if err := s.outcome(nil); err != nil {
+		return err
+	}
+	scratch := pool.GetScratch()
+	defer scratch.Release()
+	data, err := s.call.encode(scratch.Bytes(), message)
+	if err != nil {
+		return s.fail(err)
+	}
+	scratch.Keep(data)
+	if err := s.stream.Send(rpc.RawMessage(data)); err != nil {
+		return s.fail(err)
+	}
+	if s.call.stats != nil {
+		s.call.stats.sent(message, len(data))
+	}
+	return nil
+}
+
+func (s *serverStream) RecvMsg(message any) error {
+	if err := s.outcome(nil); err != nil {
+		return err
+	}
+	switch err := s.stream.Recv(&s.inbox); {
+	case isEnd(err) && (s.desc.ClientStreams || s.received):
+		return io.EOF
+	case isEnd(err):
+		return s.fail(notOneRequest("none"))
+	case err != nil:
+		return s.fail(err)
+	}
+	s.received = true
+	err := s.call.decode(s.inbox, message)
+	if cap(s.inbox) > keptInbox {
+		s.inbox = nil
+	}
+	if err != nil {
+		return s.fail(err)
+	}
+	if s.desc.ClientStreams {
+		return nil
+	}
+	switch err := s.stream.Recv(nil); {
+	case err == nil:
+		return s.fail(notOneRequest("more"))
+	case !isEnd(err):
+		return s.fail(err)
+	}
+	return nil
+}
+
+func notOneRequest(got string) error {
+	return status.Errorf(codes.Internal, "grpcbridge: the method takes one request, and the client sent %s", got)
+}
