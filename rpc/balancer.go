@@ -91,7 +91,7 @@ func (b *balancer) await(ctx context.Context, waitForReady bool) (*clientConn, *
 		}
 		if err := ctx.Err(); err != nil {
 			if b.lastErr != nil {
-				return nil, errorf(CodeOf(err), "%w while waiting for a connection; the last attempt: %v", err, b.lastErr) //nolint:errorlint // the context's error is the cause
+				return nil, errorf(CodeOf(err), "%w while waiting for a connection; the last attempt: %v", err, b.lastErr)
 			}
 			return nil, errorf(CodeOf(err), "%w while waiting for a connection", err)
 		}

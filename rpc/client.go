@@ -151,7 +151,8 @@ type request struct {
 	body     []byte
 	metadata []byte
 	cfg      *callConfig
-	conn     *clientConn // of the latest attempt
+	conn     *clientConn  // of the latest attempt
+	bulk     *bulkAttempt // of the attempt under way
 }
 
 // prepare checks what no connection would accept.
@@ -201,8 +202,10 @@ func overlap(a, b []byte) bool {
 func (c *Client) exchange(ctx context.Context, r *request, buf []byte) ([]byte, error) {
 	err := r.prepare(ctx)
 	for attempts := 0; err == nil; {
-		if r.conn, err = c.balancer.pick(ctx, r.cfg.waitForReady); err != nil {
-			break
+		if r.conn = r.cfg.bulk.home(); r.conn == nil {
+			if r.conn, err = c.balancer.pick(ctx, r.cfg.waitForReady); err != nil {
+				break
+			}
 		}
 		reply, fate, failure := r.conn.roundTrip(ctx, r, buf)
 		if failure == nil {

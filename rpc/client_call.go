@@ -49,6 +49,7 @@ type callState struct {
 	header    []byte
 	trailer   []byte
 	stream    *clientStream
+	bulk      *bulkAttempt
 }
 
 // Done implements link.Waiter.
@@ -56,6 +57,9 @@ func (call *clientCall) Done() bool { return call.done.Load() || call.out.Held()
 
 // roundTrip makes one attempt at a unary call.
 func (c *clientConn) roundTrip(ctx context.Context, r *request, buf []byte) ([]byte, fate, *Error) {
+	if r.cfg.bulk != nil && r.bulk == nil {
+		return c.roundTripBulk(ctx, r, buf) // which sets r.bulk and comes back
+	}
 	if err := c.checkRequest(r.cfg, len(r.body)); err != nil {
 		return nil, settled, err
 	}
@@ -65,7 +69,7 @@ func (c *clientConn) roundTrip(ctx context.Context, r *request, buf []byte) ([]b
 		c.mu.Unlock()
 		return nil, fate, err
 	}
-	call.reply, call.maxReply, call.oneWay = buf, r.cfg.maxReply, r.cfg.oneWay
+	call.reply, call.maxReply, call.oneWay, call.bulk = buf, r.cfg.maxReply, r.cfg.oneWay, r.bulk
 	m := outbox.Message{Header: rpcwire.Header{Type: rpcwire.Request, Method: c.numberLocked(r), ID: call.id}, Body: r.body}
 	c.mu.Unlock()
 
@@ -110,6 +114,9 @@ func (r *request) appendFields(ctx context.Context, head []byte, h *rpcwire.Head
 	}
 	if len(r.metadata) > 0 {
 		head = rpcwire.AppendBytes(head, rpcwire.TagMetadata, r.metadata)
+	}
+	if r.bulk != nil && len(r.bulk.offers) > 0 {
+		head = rpcwire.AppendBytes(head, rpcwire.TagBulk, r.bulk.offers)
 	}
 	return head
 }

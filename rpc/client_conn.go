@@ -35,6 +35,7 @@ type clientConn struct {
 	slots      []*clientCall
 	free       []*clientCall
 	inFlight   int
+	borrowed   int       // bulk arguments from replies, not yet released
 	buffered   int64     // the charges of the calls in flight
 	waiting    list.List // of *admission, oldest first
 	methods    map[methodKey]uint16
@@ -66,6 +67,7 @@ func connect(ctx context.Context, cfg *clientConfig, network string, t target) (
 		_ = c.conn.Close() // the handshake's error is the one to report
 		return nil, err
 	}
+	c.bulk.init(&c.session, &cfg.config)
 	c.sendSettings(own.fields())
 	c.link.Attach(&c.session)
 	c.link.Watch()
@@ -114,7 +116,7 @@ func (c *clientConn) retireLocked() {
 }
 
 func (c *clientConn) endIfIdleLocked() {
-	if c.inFlight == 0 && c.cause == nil {
+	if c.inFlight == 0 && c.borrowed == 0 && c.cause == nil {
 		c.cause = cmp.Or(c.out.Failure(), errRetired)
 		close(c.ended)
 	}
@@ -258,6 +260,9 @@ func (c *clientConn) takeSlotLocked(charge int64) *clientCall {
 }
 
 func (c *clientConn) releaseLocked(call *clientCall) {
+	if call.bulk != nil {
+		c.bulkReleasedLocked(call)
+	}
 	c.inFlight--
 	c.buffered -= call.charge
 	call.callState = callState{}

@@ -15,6 +15,8 @@ func (c *clientConn) Frame(f *rpcwire.Frame) error {
 	switch f.Type {
 	case rpcwire.Reply, rpcwire.Data, rpcwire.Headers, rpcwire.Message, rpcwire.Window, rpcwire.Ask:
 		return c.callFrame(f)
+	case rpcwire.Bulk:
+		return c.bulkFrame(f)
 	case rpcwire.MoveAway:
 		c.retire()
 	case rpcwire.Goodbye:

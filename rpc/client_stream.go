@@ -58,6 +58,9 @@ func (c *Client) NewStream(ctx context.Context, method string, opts ...CallOptio
 func (c *Client) newStream(ctx context.Context, method string, opts ...CallOption) (ClientStream, error) {
 	r := request{method: method, cfg: c.cfg.call.with(opts)}
 	err := r.prepare(ctx)
+	if r.cfg.bulk != nil {
+		err = errBulkNotUnary
+	}
 	for err == nil {
 		if r.conn, err = c.balancer.pick(ctx, r.cfg.waitForReady); err != nil {
 			break
@@ -130,7 +133,7 @@ func (s *clientStream) release() {
 	c.mu.Lock()
 	if call := c.findLocked(s.stream.id); call != nil {
 		c.cancelLocked(call, why.Code)
-		s.failed(why)
+		_ = s.failed(why) // Recv will make the same error
 	}
 	c.mu.Unlock()
 	s.stream.discard()

@@ -41,6 +41,7 @@ type callContext struct {
 // contextExtra is the part of a context that few calls need.
 type contextExtra struct {
 	incoming []byte // metadata
+	bulk     handlerBulk
 
 	mu              sync.Mutex
 	done            chan struct{}
@@ -208,6 +209,7 @@ func (c *callContext) finish() (trailer []byte) {
 	x.announceLocked()
 	trailer, unsent := x.trailer.encoded, len(x.header.encoded) > 0
 	x.mu.Unlock()
+	x.bulk.finish()
 	if unsent {
 		c.closeHeader(context.Background())
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,17 +20,18 @@ import (
 func flood(conn net.Conn, frames []byte) (written *atomic.Int64, stop func()) {
 	batch := bytes.Repeat(frames, 1+(32<<10)/len(frames))
 	written = new(atomic.Int64)
-	ended := async(func() error {
+	var writer sync.WaitGroup
+	writer.Go(func() {
 		for {
 			n, err := conn.Write(batch)
 			if written.Add(int64(n)); err != nil {
-				return err
+				return
 			}
 		}
 	})
 	return written, func() {
 		_ = conn.SetWriteDeadline(time.Unix(1, 0))
-		<-ended
+		writer.Wait()
 		_ = conn.Close()
 	}
 }

@@ -35,6 +35,7 @@ type config struct {
 	maxMessage     int
 	streamWindow   int
 	connectTimeout time.Duration
+	bulk           bulkConfig
 }
 
 func defaultConfig() config {

@@ -135,6 +135,7 @@ type callConfig struct {
 	idempotent   bool
 	oneWay       bool
 	captures     []func(*outcome)
+	bulk         *bulkCall
 }
 
 // with returns c changed by opts.

@@ -52,6 +52,8 @@ func (c *serverConn) Frame(f *rpcwire.Frame) error {
 	switch f.Type {
 	case rpcwire.Request:
 		return c.request(f)
+	case rpcwire.Bulk:
+		return c.bulkFrame(f)
 	case rpcwire.Define:
 		if int(f.Method) != len(c.routes)+1 || f.Method > rpcwire.MaxMethods {
 			return fmt.Errorf("method number %d is out of sequence or over the limit", f.Method)
@@ -131,6 +133,9 @@ func (c *serverConn) newContext(f *rpcwire.Frame) (*callContext, error) {
 	}
 	if len(f.Fields.Metadata) > 0 {
 		ctx.extra.Store(&contextExtra{incoming: bytes.Clone(f.Fields.Metadata)})
+	}
+	if len(f.Fields.Bulk) > 0 {
+		return ctx, c.borrowFor(ctx, f.Fields.Bulk)
 	}
 	return ctx, nil
 }

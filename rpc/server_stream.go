@@ -77,7 +77,7 @@ func (s *serverStream) Send(message any) error {
 		if ended := s.ctx.Err(); ended != nil {
 			return statusOf(ended)
 		}
-		return errorf(Unavailable, "the connection was lost: %v", err) //nolint:errorlint // it may be io.EOF, which means something else here
+		return errorf(Unavailable, "the connection was lost: %v", err) // not wrapped: it may be io.EOF, which means something else here
 	}
 	return nil
 }

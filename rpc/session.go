@@ -78,6 +78,7 @@ type session struct {
 	greeted  chan struct{}
 	reserve  *flow.Reserve
 	received atomic.Uint64
+	bulk     bulkLink
 
 	// Only the sink uses these.
 	parser  rpcwire.Parser
@@ -118,6 +119,7 @@ func (s *session) open(ctx context.Context, conn net.Conn, own limits, side side
 func (s *session) close() {
 	s.out.Close()
 	_ = s.conn.Close() // nothing is left that could act on an error
+	s.bulk.close()
 	if l, ok := s.link.(*socket.Link); ok {
 		l.Wait()
 	}
@@ -147,6 +149,7 @@ func (s *session) Frame(f *rpcwire.Frame) error {
 		return fmt.Errorf("a %v frame came before the settings", f.Type)
 	}
 	s.theirs, s.handler = limitsOf(f.Fields), s.side
+	s.bulk.greet(f.Fields.Bulk)
 	if err := s.side.greet(f.Fields); err != nil {
 		return err
 	}
@@ -155,6 +158,7 @@ func (s *session) Frame(f *rpcwire.Frame) error {
 }
 
 func (s *session) sendSettings(f *rpcwire.Fields) {
+	f.Bulk = s.bulk.settings()
 	// A failure to write ends the session by itself.
 	_ = s.out.Push(rpcwire.Header{Type: rpcwire.Settings}.Append([]byte(rpcwire.Preface), f, nil), nil, false)
 }

@@ -25,6 +25,7 @@ const (
 	TagMaxCalls
 	TagMaxBuffered
 	TagStreamWindow
+	TagBulk
 	endOfTags
 )
 
@@ -39,6 +40,7 @@ type Fields struct {
 	Text     []byte // of a status
 	Details  []byte // of a status: pairs of type and value
 	Credit   uint64 // in Window and Ask
+	Bulk     []byte // in Settings, Request and Bulk; see docs/remote-memory.md
 
 	MaxMessage   uint64
 	MaxCalls     uint64
@@ -75,6 +77,8 @@ func (f *Fields) member(t Tag) (*uint64, *[]byte) {
 		return &f.MaxBuffered, nil
 	case TagStreamWindow:
 		return &f.StreamWindow, nil
+	case TagBulk:
+		return nil, &f.Bulk
 	}
 	return nil, nil
 }

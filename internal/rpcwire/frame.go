@@ -50,16 +50,17 @@ const (
 	CloseSend                 // the client has sent its last message
 	MoveAway                  // start no more calls here
 	Goodbye                   // calls not yet answered have not run, and will not
+	Bulk                      // lends, releases or copies a bulk argument
 )
 
 var typeNames = [...]string{
 	Settings: "Settings", Define: "Define", Request: "Request", Reply: "Reply", Data: "Data",
 	Cancel: "Cancel", Message: "Message", Window: "Window", Ask: "Ask", Headers: "Headers",
-	CloseSend: "CloseSend", MoveAway: "MoveAway", Goodbye: "Goodbye",
+	CloseSend: "CloseSend", MoveAway: "MoveAway", Goodbye: "Goodbye", Bulk: "Bulk",
 }
 
 // Known reports whether this release understands t.
-func (t Type) Known() bool { return t >= Settings && t <= Goodbye }
+func (t Type) Known() bool { return t >= Settings && t <= Bulk }
 
 func (t Type) String() string {
 	if t.Known() {
