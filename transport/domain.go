@@ -48,6 +48,7 @@ type protection struct {
 	verbs.Domain
 	presence       *presence
 	staging, words stock
+	pace           pace
 }
 
 // join returns the domain on device, for one connection, which calls leave.

@@ -14,9 +14,8 @@ import (
 )
 
 const (
-	// A job is posted in rounds of this much at most, so that it shares the send
-	// queue with the byte stream and little is in flight when it is cancelled.
-	roundBytes    = 4 << 20
+	// A job is posted in rounds, so that it shares the send queue with the byte
+	// stream and little is in flight when it is cancelled.
 	roundRequests = 1024
 	// cancelGrace is how long the device gets to finish a cancelled round.
 	cancelGrace = 250 * time.Millisecond
@@ -41,6 +40,7 @@ type job struct {
 	round       ring.Transfer
 	sges        []verbs.SGE
 	bytes       int
+	maxBytes    int
 	reads       bool
 	staged      int // bytes of staging in use
 	copies      []stagedRead
@@ -53,7 +53,7 @@ var jobs = sync.Pool{New: func() any { return new(job) }}
 
 func newJob(e *end) *job {
 	j := jobs.Get().(*job)
-	j.e, j.queue = e, e.queues.Config()
+	j.e, j.queue, j.maxBytes = e, e.queues.Config(), e.protection.pace.roundBytes()
 	return j
 }
 
@@ -180,13 +180,13 @@ func (j *job) keyOf(ctx context.Context, s Span, op verbs.Op) (key uint32, err e
 func (j *job) move(ctx context.Context, op verbs.Op, at *cursor, local verbs.SGE, staged bool) error {
 	for rest := local.Buf; len(rest) > 0; {
 		// A Write could overtake a Read of the same round.
-		if j.bytes == roundBytes || len(j.sges) == roundRequests || j.staged == stagingSize || op == verbs.OpWrite && j.reads {
+		if j.bytes == j.maxBytes || len(j.sges) == roundRequests || j.staged == stagingSize || op == verbs.OpWrite && j.reads {
 			if err := j.post(ctx); err != nil {
 				return err
 			}
 		}
 		remote, left := at.peek()
-		n := int(min(int64(min(len(rest), roundBytes-j.bytes, j.maxMessage())), left))
+		n := int(min(int64(min(len(rest), j.maxBytes-j.bytes, j.maxMessage())), left))
 		part := verbs.SGE{Buf: rest[:n], Key: local.Key}
 		if staged {
 			n = min(n, stagingSize-j.staged)
@@ -253,6 +253,9 @@ func (j *job) post(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if j.bytes >= leastRound {
+		defer j.learn(time.Now())
+	}
 	s := j.e.stream
 	err := s.Transfer(&j.round, ctx.Done())
 	if errors.Is(err, stream.ErrCanceled) {
@@ -269,4 +272,10 @@ func (j *job) post(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+func (j *job) learn(start time.Time) {
+	pace := &j.e.protection.pace
+	pace.learn(j.bytes, time.Since(start))
+	j.maxBytes = pace.roundBytes()
 }
