@@ -1,0 +1,149 @@
+//go:build unix
+
+package rpc_test
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringrpc/ringrpc/rpc"
+)
+
+// stalledVariable makes TestBulkCallTimesOutOnAStalledServer the server.
+const stalledVariable = "RINGRPC_TEST_STALLED"
+
+const stalledSize = 100_000
+
+// serveUntilStalled is a server whose "stall" waits for a line of input, which lets
+// the test stop the process meanwhile. It then reads and overwrites its argument.
+func serveUntilStalled(t *testing.T, n network) {
+	s, input := serveBulk(t, n), bufio.NewReader(os.Stdin)
+	finished := make(chan struct{})
+	rpc.HandleBytes(s.Server, "stall", func(ctx context.Context, _, _ []byte) ([]byte, error) {
+		defer close(finished)
+		fmt.Println("server: entered")
+		_, _ = input.ReadString('\n')
+		arg, got := rpc.BulkOf(ctx)[0], make([]byte, stalledSize)
+		ctx = context.WithoutCancel(ctx)
+		readErr, writeErr := arg.ReadAt(ctx, got, 0), arg.WriteAt(ctx, pattern(9, stalledSize), 0)
+		fmt.Println("server: old bytes", bytes.Equal(got, pattern(1, stalledSize)), readErr, writeErr)
+		return nil, nil
+	})
+	fmt.Println("server:", s.address)
+	<-finished
+	_, _ = io.Copy(io.Discard, input)
+}
+
+// A timeoutByHand is a context whose deadline passes when it is cancelled.
+type timeoutByHand struct{ context.Context }
+
+func (c timeoutByHand) Err() error {
+	if c.Context.Err() != nil {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+func TestBulkCallTimesOutOnAStalledServer(t *testing.T) {
+	eachUnencrypted(t, func(t *testing.T, n network) {
+		if os.Getenv(stalledVariable) != "" {
+			serveUntilStalled(t, n)
+			return
+		}
+		self, err := os.Executable()
+		require.NoError(t, err)
+		server := exec.Command(self, "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
+		server.Env, server.Stderr = append(os.Environ(), stalledVariable+"=1"), os.Stderr
+		input, err := server.StdinPipe()
+		require.NoError(t, err)
+		output, err := server.StdoutPipe()
+		require.NoError(t, err)
+		require.NoError(t, server.Start())
+		defer func() {
+			_ = server.Process.Kill()
+			_ = server.Wait()
+		}()
+		lines := bufio.NewScanner(output)
+		hear := func() string {
+			require.True(t, lines.Scan(), "the server has ended")
+			return strings.TrimPrefix(lines.Text(), "server: ")
+		}
+
+		c, err := n.dial(t, hear())
+		require.NoError(t, err)
+		slice := pattern(1, stalledSize)
+		ctx, expire := context.WithCancel(t.Context())
+		defer expire()
+		result := async(func() error {
+			return send(timeoutByHand{ctx}, c, "stall", nil, rpc.WithBulk(rpc.LendBytes(readable|writable, slice)))
+		})
+		require.Equal(t, "entered", hear())
+		require.NoError(t, server.Process.Signal(syscall.SIGSTOP))
+		var status syscall.WaitStatus
+		_, err = syscall.Wait4(server.Process.Pid, &status, syscall.WUNTRACED, nil)
+		require.NoError(t, err)
+
+		// Both calls return while the server is stopped.
+		expire()
+		requireCode(t, rpc.DeadlineExceeded, receive(t, result))
+		requireCode(t, rpc.DeadlineExceeded, send(within(t, 50*time.Millisecond), c, "echo", nil, rpc.WithBulk(rpc.LendBytes(readable, pattern(3, 10)))))
+
+		copy(slice, pattern(2, stalledSize))
+		others := async(func() error {
+			together(4, func(i int) { copies(t, c, pattern(4+i, stalledSize/2)) }) // in blocks of the same size
+			return nil
+		})
+		eventually(t, "the other calls have been sent", func() bool { return c.Stats().Calls >= 5 })
+		require.NoError(t, server.Process.Signal(syscall.SIGCONT))
+		_, err = fmt.Fprintln(input)
+		require.NoError(t, err)
+		require.Equal(t, "old bytes true <nil> <nil>", hear())
+		require.NoError(t, receive(t, others))
+		eventually(t, "the server has answered", func() bool { return c.Stats().InFlight == 0 })
+		require.True(t, bytes.Equal(pattern(2, stalledSize), slice), "the caller's slice was touched")
+		requireSameConnection(t, c)
+	})
+}
+
+func TestBulkQuarantineIsCapped(t *testing.T) {
+	eachNetwork(t, func(t *testing.T, n network) {
+		const size = 64 << 10
+		s := serveBulk(t, n)
+		rpc.HandleBytes(s.Server, "deaf", func(ctx context.Context, _, _ []byte) ([]byte, error) {
+			s.entered <- ctx
+			<-s.release
+			return nil, rpc.BulkOf(ctx)[0].WriteAt(context.WithoutCancel(ctx), pattern(1, size), 0)
+		})
+		c := s.dial(rpc.WithMaxBulkMemory(2 * size))
+		buffer, err := c.NewBuffer(patient(t), size)
+		require.NoError(t, err)
+		for _, loan := range []rpc.Loan{rpc.LendBuffers(writable, buffer), rpc.LendBytes(writable, make([]byte, size))} {
+			ctx, cancel := context.WithCancel(t.Context())
+			result := async(func() error { return send(ctx, c, "deaf", nil, rpc.WithBulk(loan)) })
+			receive(t, s.entered)
+			cancel()
+			requireCode(t, rpc.Canceled, receive(t, result))
+		}
+		require.Nil(t, buffer.Bytes())
+		require.ErrorContains(t, send(patient(t), c, "echo", nil, rpc.WithBulk(rpc.LendBuffers(readable, buffer))), "kept by a call")
+		buffer.Release()
+
+		_, err = c.NewBuffer(within(t, 200*time.Millisecond), 1)
+		requireCode(t, rpc.DeadlineExceeded, err)
+		requireSameConnection(t, c)
+		close(s.release)
+		require.Equal(t, make([]byte, size), newBuffer(t, c, size).Bytes())
+		require.Equal(t, make([]byte, size), newBuffer(t, c, size).Bytes())
+	})
+}

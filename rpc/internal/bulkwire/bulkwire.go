@@ -1,0 +1,136 @@
+// Package bulkwire encodes the Bulk field of RPC frames. See docs/remote-memory.md.
+package bulkwire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/ringrpc/ringrpc/transport"
+)
+
+// Sizes that the protocol fixes.
+const (
+	MaxOffers    = 16       // in one request or reply
+	MaxOffersLen = 2000     // bytes; they fit in a request beside the most metadata
+	MaxChunk     = 32 << 10 // bytes that one Read or Write moves
+)
+
+// Terms are the first byte of the field in Settings. Unknown bits are ignored.
+type Terms uint8
+
+// The terms.
+const (
+	Spoken     Terms = 1 << iota // the sender knows bulk arguments
+	Direct                       // it takes handles
+	DirectOnly                   // it takes nothing else
+)
+
+// An Offer lends memory. The field in a Request is a list of them.
+type Offer struct {
+	Loan   uint64 // the lender's name for it
+	Access transport.Access
+	Size   int64
+	// Handle is empty if the bytes are to go in Read and Write messages.
+	Handle transport.Handle
+}
+
+// Append appends the encoding of o.
+func (o *Offer) Append(b []byte) []byte {
+	b = appendNumbers(b, o.Loan, uint64(o.Access), uint64(o.Size))
+	if o.Handle.Len() == 0 {
+		return append(b, 0)
+	}
+	handle, _ := o.Handle.MarshalBinary() // it never fails
+	return append(binary.AppendUvarint(b, uint64(len(handle))), handle...)
+}
+
+var errShort = errors.New("a bulk field is cut short")
+
+// ParseOffers reads a list of offers, which do not point into b.
+func ParseOffers(b []byte) (offers []Offer, err error) {
+	if len(b) > MaxOffersLen {
+		return nil, fmt.Errorf("bulk offers take %d bytes, and the limit is %d", len(b), MaxOffersLen)
+	}
+	for len(b) > 0 {
+		var o Offer
+		var access, size, handleLen uint64
+		switch b, err = cutNumbers(b, &o.Loan, &access, &size, &handleLen); {
+		case err != nil || handleLen > uint64(len(b)):
+			return nil, errShort
+		case len(offers) == MaxOffers:
+			return nil, fmt.Errorf("there are more than %d bulk offers", MaxOffers)
+		case size > math.MaxInt64:
+			return nil, fmt.Errorf("a bulk offer claims %d bytes", size)
+		}
+		o.Access, o.Size = transport.Access(access)&(transport.RemoteRead|transport.RemoteWrite), int64(size)
+		if handleLen > 0 {
+			if err := o.Handle.UnmarshalBinary(b[:handleLen]); err != nil {
+				return nil, err
+			}
+			if o.Size == 0 || o.Handle.Len() != o.Size {
+				return nil, fmt.Errorf("a bulk offer of %d bytes has a %v", o.Size, o.Handle)
+			}
+		}
+		offers, b = append(offers, o), b[handleLen:]
+	}
+	return offers, nil
+}
+
+// A Kind says what a Message means. A receiver skips kinds it does not know.
+type Kind uint64
+
+// The kinds.
+const (
+	Lend    Kind = iota + 1 // Data is offers, for the reply to the frame's call
+	Release                 // the client has finished with a reply's Loan
+	Read                    // asks for Len bytes of Loan at Offset
+	Write                   // stores Data in Loan at Offset
+	Done                    // answers a Read, with Data, or a Write
+	Refused                 // answers one that was not allowed
+)
+
+// A Message is the field in a Bulk frame.
+type Message struct {
+	Kind Kind
+	Loan uint64
+	// Round comes back in the answer. Answers come in order.
+	Round       uint64
+	Offset, Len uint64
+	Data        []byte
+}
+
+// Append appends the encoding of m.
+func (m *Message) Append(b []byte) []byte {
+	return append(appendNumbers(b, uint64(m.Kind), m.Loan, m.Round, m.Offset, m.Len), m.Data...)
+}
+
+// ParseMessage reads a message, whose Data points into b.
+func ParseMessage(b []byte) (m Message, err error) {
+	if m.Data, err = cutNumbers(b, (*uint64)(&m.Kind), &m.Loan, &m.Round, &m.Offset, &m.Len); err != nil {
+		return Message{}, err
+	}
+	if m.Kind == Read && m.Len > MaxChunk {
+		return Message{}, fmt.Errorf("a bulk read asks for %d bytes, and the limit is %d", m.Len, MaxChunk)
+	}
+	return m, nil
+}
+
+func appendNumbers(b []byte, numbers ...uint64) []byte {
+	for _, n := range numbers {
+		b = binary.AppendUvarint(b, n)
+	}
+	return b
+}
+
+func cutNumbers(b []byte, numbers ...*uint64) (rest []byte, err error) {
+	for _, number := range numbers {
+		var n int
+		if *number, n = binary.Uvarint(b); n <= 0 {
+			return nil, errShort
+		}
+		b = b[n:]
+	}
+	return b, nil
+}
