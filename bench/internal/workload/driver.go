@@ -55,6 +55,7 @@ var (
 // drivers lists everything that can be measured, in the order of the tables.
 var drivers = []driver{
 	{work: Call, name: "ringrpc", networks: ours, shared: true, listen: listenRPC, dial: dialCall},
+	{work: Call, name: "bridge", networks: ours, shared: true, listen: listenBridge, dial: dialBridge},
 	{work: Call, name: "grpc", networks: tcp, shared: true, listen: listenGRPC, dial: dialGRPC},
 	{work: Call, name: "drpc", networks: tcp, listen: listenDRPC, dial: dialDRPC},
 	{work: Call, name: "netrpc", networks: tcp, shared: true, listen: listenNetRPC, dial: dialNetRPC},
@@ -62,6 +63,7 @@ var drivers = []driver{
 	{work: Call, name: "bare", networks: []string{"shm"}, lone: true, listen: listenLimit, dial: dialLimit},
 
 	{work: Struct, name: "ringrpc", networks: ours, shared: true, listen: listenRPC, dial: dialStruct},
+	{work: Struct, name: "bridge", networks: ours, shared: true, listen: listenBridge, dial: dialBridge},
 	{work: Struct, name: "grpc", networks: tcp, shared: true, listen: listenGRPC, dial: dialGRPC},
 
 	{work: PingPong, name: "ringrpc", networks: ours, listen: ring.listenEcho, dial: ring.dialEcho},

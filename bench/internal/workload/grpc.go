@@ -9,6 +9,8 @@ import (
 	pb "google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/ringrpc/ringrpc/bench/internal/load"
+	"github.com/ringrpc/ringrpc/rpc"
+	"github.com/ringrpc/ringrpc/rpc/grpcbridge"
 )
 
 // gRPC runs the generated code of its own benchmark service. As its guide to
@@ -65,6 +67,21 @@ func dialGRPC(e *End, address string) (newCaller, error) {
 		return nil, err
 	}
 	return grpcCallers(e, conn)
+}
+
+// The bridge runs the same generated code and service on package rpc.
+func listenBridge(e *End) (string, error) {
+	server := rpc.NewServer()
+	pb.RegisterBenchmarkServiceServer(grpcbridge.NewRegistrar(server), grpcService{})
+	return serveRPC(e, server)
+}
+
+func dialBridge(e *End, address string) (newCaller, error) {
+	client, err := dialRPC(e, address)
+	if err != nil {
+		return nil, err
+	}
+	return grpcCallers(e, grpcbridge.NewClientConn(client))
 }
 
 func dialGRPCStream(_ *End, address string) (newCaller, error) {
