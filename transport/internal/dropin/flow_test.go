@@ -52,7 +52,7 @@ func TestThreeQuartersOfTheRingAreAlwaysThere(t *testing.T) {
 func TestReadWhileAWriteWaitsForCredit(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n testnet.Network) {
 		for _, spin := range []time.Duration{0, -1} {
-			// Without keepalives no timer can come to the rescue, so a missed wake-up is a hang.
+			// Without keepalives nothing else arrives, so a reader that was not woken hangs.
 			a, b := pairWith(t, n, transport.Config{KeepAlive: -1, RingSize: 16 << 10, RecvQueue: 4, Spin: spin})
 			writing := blocked(t, flood(a))
 			for i := range testnet.Scale(300, 40) {

@@ -45,7 +45,7 @@ var roles = map[string]func(conn net.Conn) error{
 
 func TestMain(m *testing.M) {
 	if role := roles[os.Getenv(roleVariable)]; role != nil {
-		conn, err := (&transport.Dialer{Config: patientConfig}).Dial(os.Args[1], os.Args[2])
+		conn, err := (&transport.Dialer{Config: childConfig}).Dial(os.Args[1], os.Args[2])
 		if err == nil {
 			err = role(conn)
 		}
@@ -58,7 +58,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-var patientConfig = transport.Config{HandshakeTimeout: patience, CloseTimeout: patience}
+// childConfig has few receives, so that the parent soon runs out of credits.
+var childConfig = transport.Config{HandshakeTimeout: patience, CloseTimeout: patience, RecvQueue: 16}
 
 // child starts a process in a role, and returns the other end of its connection.
 func child(t *testing.T, n testnet.Network, cfg transport.Config, role string) (*exec.Cmd, *transport.Conn) {

@@ -26,6 +26,10 @@ import (
 	"github.com/ringrpc/ringrpc/transport"
 )
 
+// certifiedName is in httptest's certificate, as the rig's addresses are not. It is
+// never looked up.
+const certifiedName = "example.com"
+
 // httpServer returns a server that differs from the usual in its listener.
 func httpServer(t *testing.T, n testnet.Network, h http.Handler) *httptest.Server {
 	s := &httptest.Server{Listener: listen(t, n, transport.Config{}), Config: &http.Server{Handler: h}}
@@ -36,6 +40,9 @@ func httpServer(t *testing.T, n testnet.Network, h http.Handler) *httptest.Serve
 // httpClient returns a started server's client, with its dialler replaced.
 func httpClient(s *httptest.Server, n testnet.Network) *http.Client {
 	client := s.Client()
+	if config := client.Transport.(*http.Transport).TLSClientConfig; config != nil {
+		config.ServerName = certifiedName
+	}
 	client.Transport.(*http.Transport).DialContext = (&transport.Dialer{Config: transport.Config{Networks: []string{n.Network}}}).DialContext
 	return client
 }
@@ -170,7 +177,7 @@ func TestTLS(t *testing.T) {
 	keys := httptest.NewTLSServer(nil) // only for its certificate
 	defer keys.Close()
 	clientConfig := keys.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
-	clientConfig.ServerName = "example.com"
+	clientConfig.ServerName = certifiedName
 	testnet.Each(t, func(t *testing.T, n testnet.Network) {
 		a, b := pair(t, n)
 		client, server := tls.Client(a, clientConfig), tls.Server(b, keys.TLS)
