@@ -42,7 +42,7 @@ func TestSizesAroundEveryBoundary(t *testing.T) {
 		for _, n := range []network{n, n.withTinyRing()} {
 			c := serve(t, n).dial()
 			data := noise(1, 1<<19)
-			for size := 16; size <= testnet.Scale(1<<18, 1<<16); size *= 2 {
+			for size := 16; size <= scale(1<<18, 1<<16); size *= 2 {
 				for _, d := range []int{-rpcwire.HeaderSize, -rpcwire.HeaderSize + 1, 0, 1} {
 					require.True(t, echoes(t, c, data[d+16:][:size+d]))
 				}
@@ -52,10 +52,11 @@ func TestSizesAroundEveryBoundary(t *testing.T) {
 }
 
 func TestLargestMessageOnTheSmallestRing(t *testing.T) {
+	t.Parallel()
 	eachRing(t, func(t *testing.T, n network) {
-		size := 64 << 20
-		if n != bestNetwork() && !*long || testnet.InRig() {
-			size = testnet.Scale(4<<20, 1<<20) // each 1 KiB costs a trip through the kernel
+		size := scale(64<<20, 1<<20)
+		if n != bestNetwork() && !*long {
+			size = min(size, 4<<20) // each 1 KiB costs a trip through the kernel
 		}
 		c := serve(t, n.withTinyRing()).dial()
 		require.True(t, echoes(t, c, noise(1, size)))
@@ -72,7 +73,7 @@ func TestConcurrentCallsOfMixedSizes(t *testing.T) {
 			data := noise(2, 1<<18)
 			together(64, func(i int) {
 				r := rand.New(rand.NewPCG(1, uint64(i)))
-				for range testnet.Scale(30, 4) {
+				for range scale(30, 4) {
 					if !echoes(t, c, data[r.IntN(1<<16):][:r.IntN(1<<r.IntN(17))]) {
 						return
 					}
@@ -143,7 +144,7 @@ func TestSmallCallsFlowBesideLargeOnes(t *testing.T) {
 	eachNetwork(t, func(t *testing.T, n network) {
 		s := serve(t, n)
 		c := s.dial()
-		size := testnet.Scale(64<<20, 8<<20)
+		size := scale(64<<20, 8<<20)
 		req, buf := make([]byte, size), make([]byte, size)
 		progress := func() [2]uint64 { return [2]uint64{s.Stats().BytesReceived, c.Stats().BytesReceived} }
 		// Count the small calls that began and ended inside a request, and inside

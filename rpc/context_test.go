@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ringrpc/ringrpc/internal/testnet"
 	"github.com/ringrpc/ringrpc/rpc"
 )
 
@@ -96,11 +95,12 @@ func TestContextsAreNeverReused(t *testing.T) {
 }
 
 func TestDeadlinesCloseToTheHandlersDuration(t *testing.T) {
+	t.Parallel()
 	eachNetwork(t, func(t *testing.T, n network) {
 		const callers = 100
-		calls := testnet.Scale(100_000, 2000)
-		if n != bestNetwork() && !testnet.InRig() && !*long {
-			calls /= 10
+		calls := scale(100_000, 2000)
+		if n != bestNetwork() && !*long {
+			calls = min(calls, 10_000)
 		}
 		s := serve(t, n)
 		runs := make([]atomic.Int32, calls)
@@ -150,7 +150,7 @@ func TestLargeCallsCancelledPartWay(t *testing.T) {
 	eachNetwork(t, func(t *testing.T, n network) {
 		s := serve(t, n.withTinyRing())
 		c := s.dial()
-		data := noise(3, testnet.Scale(1<<18, 1<<16))
+		data := noise(3, scale(1<<18, 1<<16))
 		start := time.Now()
 		echoes(t, c, data)
 		whole := time.Since(start)

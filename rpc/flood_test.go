@@ -50,7 +50,7 @@ func TestFloodOfFramesHoldsUpNoOtherClient(t *testing.T) {
 			w := s.dialWire()
 			w.send(greeting, blockedStream)
 			written, stop := flood(w, frames)
-			for i := 0; i < 20 || written.Load() < int64(testnet.Scale(4<<20, 256<<10)); i++ {
+			for i := 0; i < 20 || written.Load() < int64(scale(4<<20, 256<<10)); i++ {
 				require.True(t, echoes(t, c, []byte{byte(i)}))
 			}
 			require.Less(t, liveHeap()-before, int64(8<<20))

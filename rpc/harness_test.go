@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -23,7 +25,15 @@ import (
 // patience bounds every wait for something that should happen at once.
 const patience = 30 * time.Second
 
-var long = flag.Bool("long", false, "run at full size on every network, not only on the fastest")
+var long = flag.Bool("long", false, "run at full size on every network, and under the race detector")
+
+// scale is testnet.Scale for work that the race detector slows as much as the rig does.
+func scale(n, reduced int) int {
+	if info, ok := debug.ReadBuildInfo(); ok && !*long && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return reduced
+	}
+	return testnet.Scale(n, reduced)
+}
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))

@@ -201,6 +201,7 @@ func (r *rollout) requireAnsweredRanAndNoneTwice(t *testing.T) {
 }
 
 func TestRestartWithShutdownFailsNoCall(t *testing.T) {
+	t.Parallel()
 	eachNetwork(t, func(t *testing.T, n network) {
 		r := restartOneByOne(t, n, func(p *process) {
 			assert.NoError(t, p.stdin.Close())
@@ -212,6 +213,7 @@ func TestRestartWithShutdownFailsNoCall(t *testing.T) {
 }
 
 func TestKillFailsOnlyCallsInFlight(t *testing.T) {
+	t.Parallel()
 	eachNetwork(t, func(t *testing.T, n network) {
 		r := restartOneByOne(t, n, (*process).kill)
 		require.NotEmpty(t, r.failures)
@@ -224,5 +226,6 @@ func TestKillFailsOnlyCallsInFlight(t *testing.T) {
 }
 
 func TestKillFailsNoIdempotentCall(t *testing.T) {
+	t.Parallel()
 	require.Empty(t, restartOneByOne(t, bestNetwork(), (*process).kill, rpc.WithIdempotent()).failures)
 }

@@ -119,7 +119,7 @@ func TestStreamsOfMixedSizes(t *testing.T) {
 		data := noise(5, 2*largest)
 		together(8, func(i int) {
 			r := rand.New(rand.NewPCG(3, uint64(i)))
-			messages := make([][]byte, testnet.Scale(100, 10))
+			messages := make([][]byte, scale(100, 10))
 			for i := range messages {
 				messages[i] = data[r.IntN(largest):][:r.IntN(largest>>r.IntN(18))]
 			}
@@ -147,7 +147,7 @@ func TestLargestMessageOnAStream(t *testing.T) {
 	stream := open(patient(t), t, c, "mirror")
 	defer stream.Close()
 	requireCode(t, rpc.ResourceExhausted, stream.Send(make(rpc.RawMessage, 64<<20+1)))
-	want := rpc.RawMessage(noise(6, testnet.Scale(64<<20, 2<<20)))
+	want := rpc.RawMessage(noise(6, scale(64<<20, 2<<20)))
 	require.NoError(t, stream.Send(want))
 	var got rpc.RawMessage
 	require.NoError(t, stream.Recv(&got))
@@ -171,7 +171,7 @@ func TestUnreadStreamsAreBounded(t *testing.T) {
 
 func writeUnreadStreams(t *testing.T, n network, serverWrites bool) {
 	const window, growth = 64 << 10, 32 << 20
-	streams := int64(testnet.Scale(1000, 50))
+	streams := int64(scale(1000, 50))
 	var writers, sent atomic.Int64
 	data := make(rpc.RawMessage, 32<<10+1)
 	stopped := make(chan error, streams)
