@@ -1,0 +1,102 @@
+package otelrpc
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/ringrpc/ringrpc/rpc"
+	"github.com/ringrpc/ringrpc/transport"
+)
+
+// ObserveServer exports [rpc.Server.Stats] as metrics named ringrpc.server.*,
+// until the registration is undone.
+func ObserveServer(s *rpc.Server, opts ...Option) (metric.Registration, error) {
+	return observe("ringrpc.server.", s.Stats, slices.Concat(rpcCounters, serverCounters), opts)
+}
+
+// ObserveClient exports [rpc.Client.Stats] as metrics named ringrpc.client.*,
+// until the registration is undone.
+func ObserveClient(c *rpc.Client, opts ...Option) (metric.Registration, error) {
+	return observe("ringrpc.client.", c.Stats, slices.Concat(rpcCounters, clientCounters), opts)
+}
+
+// ObserveTransport exports [transport.ReadStats] as metrics named
+// ringrpc.transport.*, until the registration is undone. They are for the whole
+// process, so call it once for each provider.
+func ObserveTransport(opts ...Option) (metric.Registration, error) {
+	return observe("ringrpc.transport.", transport.ReadStats, transportCounters, opts)
+}
+
+type trend bool
+
+const (
+	grows  trend = true
+	varies trend = false
+)
+
+// A counter is one field of a snapshot S.
+type counter[S any] struct {
+	name, unit  string
+	trend       trend
+	description string
+	read        func(S) int64
+}
+
+var rpcCounters = []counter[rpc.Stats]{
+	{"calls", "{call}", grows, "Calls and streams started, retries included.", func(s rpc.Stats) int64 { return int64(s.Calls) }},
+	{"failures", "{call}", grows, "Calls and streams that ended with an error.", func(s rpc.Stats) int64 { return int64(s.Failures) }},
+	{"sent", "By", grows, "Bytes sent, with framing and without TLS.", func(s rpc.Stats) int64 { return int64(s.BytesSent) }},
+	{"received", "By", grows, "Bytes received, with framing and without TLS.", func(s rpc.Stats) int64 { return int64(s.BytesReceived) }},
+	{"connects", "{connection}", grows, "Connections made or accepted.", func(s rpc.Stats) int64 { return int64(s.Connects) }},
+	{"connections", "{connection}", varies, "Open connections.", func(s rpc.Stats) int64 { return int64(s.Connections) }},
+	{"in_flight", "{call}", varies, "Calls and streams not yet answered.", func(s rpc.Stats) int64 { return int64(s.InFlight) }},
+}
+
+var serverCounters = []counter[rpc.Stats]{
+	{"panics", "{call}", grows, "Handlers that panicked.", func(s rpc.Stats) int64 { return int64(s.Panics) }},
+}
+
+var clientCounters = []counter[rpc.Stats]{
+	{"retries", "{call}", grows, "Calls sent again.", func(s rpc.Stats) int64 { return int64(s.Retries) }},
+}
+
+var transportCounters = []counter[transport.Stats]{
+	{"connections", "{connection}", varies, "Open connections.", func(s transport.Stats) int64 { return s.Conns }},
+	{"pinned", "By", varies, "Memory registered with RDMA devices.", func(s transport.Stats) int64 { return s.PinnedBytes }},
+	{"credit_stalls", "{stall}", grows, "Times that a writer found the peer's ring full.", func(s transport.Stats) int64 { return int64(s.CreditStalls) }},
+	{"fallbacks", "{connection}", grows, "Connections that fell back to a slower network.", func(s transport.Stats) int64 { return int64(s.Fallbacks) }},
+}
+
+func observe[S any](prefix string, snapshot func() S, counters []counter[S], opts []Option) (metric.Registration, error) {
+	cfg := newConfig(opts)
+	meter, labels := cfg.meter(), metric.WithAttributeSet(attribute.NewSet(cfg.attributes...))
+	instruments, all := make([]metric.Int64Observable, len(counters)), make([]metric.Observable, len(counters))
+	for i, c := range counters {
+		var err error
+		unit, description := metric.WithUnit(c.unit), metric.WithDescription(c.description)
+		if c.trend == grows {
+			instruments[i], err = meter.Int64ObservableCounter(prefix+c.name, unit, description)
+		} else {
+			instruments[i], err = meter.Int64ObservableUpDownCounter(prefix+c.name, unit, description)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("otelrpc: create the metric %s: %w", prefix+c.name, err)
+		}
+		all[i] = instruments[i]
+	}
+	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		s := snapshot()
+		for i, c := range counters {
+			o.ObserveInt64(instruments[i], c.read(s), labels)
+		}
+		return nil
+	}, all...)
+	if err != nil {
+		return nil, fmt.Errorf("otelrpc: observe %s*: %w", prefix, err)
+	}
+	return registration, nil
+}

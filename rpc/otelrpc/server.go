@@ -1,0 +1,58 @@
+package otelrpc
+
+import (
+	"context"
+
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/ringrpc/ringrpc/rpc"
+	"github.com/ringrpc/ringrpc/rpc/internal/adapter"
+)
+
+// ServerOptions returns the options for [rpc.NewServer] that trace and time the
+// server's handlers, whose contexts then hold the span. They add interceptors, so
+// give them before any others whose work belongs in the span.
+//
+// A call that is refused before the interceptors run has no span. It counts as a
+// failure in [ObserveServer].
+func ServerOptions(opts ...Option) []rpc.ServerOption {
+	r := newRecorder(trace.SpanKindServer, opts)
+	return []rpc.ServerOption{
+		rpc.WithServerInterceptors(func(ctx context.Context, method string, req any, next rpc.UnaryHandler) (resp any, err error) {
+			err = r.serve(ctx, method, func(ctx context.Context) (err error) {
+				resp, err = next(ctx, req)
+				return err
+			})
+			return resp, err
+		}),
+		rpc.WithServerStreamInterceptors(func(ctx context.Context, method string, stream rpc.ServerStream, next rpc.StreamHandler) error {
+			return r.serve(ctx, method, func(ctx context.Context) error { return next(ctx, stream) })
+		}),
+	}
+}
+
+// otherMethod stands for every name that reaches the default handler, since
+// clients choose those.
+const otherMethod = "_OTHER"
+
+var errPanicked = rpc.Errorf(rpc.Internal, "the handler panicked")
+
+func (r *recorder) serve(ctx context.Context, method string, handle func(context.Context) error) (err error) {
+	ctx = r.propagator.Extract(ctx, carrier(rpc.IncomingMetadata(ctx)))
+	if !r.records(method) {
+		return handle(ctx)
+	}
+	var call *record
+	if adapter.HasMethod(ctx) {
+		call = r.begin(ctx, method)
+	} else {
+		call = r.begin(ctx, otherMethod)
+		call.span.SetAttributes(semconv.RPCMethodOriginal(validText(method)))
+	}
+	client, _ := rpc.PeerOf(ctx)
+	call.setPeer(client)
+	err = errPanicked // unless handle returns
+	defer func() { call.end(err) }()
+	return handle(call.ctx)
+}
