@@ -82,9 +82,11 @@ type child struct {
 	ended  chan struct{}
 }
 
-func start(t *testing.T, p part) *child {
+// start starts a child, through the command wrapper if there is one.
+func start(t *testing.T, p part, wrapper ...string) *child {
 	t.Helper()
-	c := &child{t: t, cmd: exec.Command(executable(t)), ended: make(chan struct{})}
+	args := append(wrapper, executable(t))
+	c := &child{t: t, cmd: exec.Command(args[0], args[1:]...), ended: make(chan struct{})}
 	c.cmd.Env, c.cmd.Stdout, c.cmd.Stderr = append(os.Environ(), p.variable()), &c.output, &c.output
 	if p.LockedMemory > 0 {
 		const nobody = 65534
@@ -144,10 +146,10 @@ func parsePorts(network, line string) ports {
 }
 
 // startServer starts a server on n, with the other settings of p.
-func startServer(t *testing.T, n testnet.Network, p part) (*child, ports) {
+func startServer(t *testing.T, n testnet.Network, p part, wrapper ...string) (*child, ports) {
 	t.Helper()
 	p.Role, p.Network, p.Address = "server", n.Network, n.Address()
-	c := start(t, p)
+	c := start(t, p, wrapper...)
 	return c, parsePorts(n.Network, c.expect("listening"))
 }
 

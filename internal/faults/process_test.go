@@ -55,6 +55,7 @@ func TestCloseDoesNotWaitForAStoppedServer(t *testing.T) {
 }
 
 func TestALostClientsHandlersAreCancelled(t *testing.T) {
+	t.Parallel()
 	for name, sig := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "stopped": syscall.SIGSTOP} {
 		t.Run(name, func(t *testing.T) {
 			testnet.Each(t, func(t *testing.T, n testnet.Network) {
