@@ -1,0 +1,210 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/ringrpc/ringrpc/cmd/ringrpc/internal/payload"
+	"github.com/ringrpc/ringrpc/rpc"
+)
+
+// maxRequestInput is the most that call reads from a file or standard input.
+const maxRequestInput = 256 << 20
+
+type callCommand struct {
+	clientFlags
+	codec                   string
+	asJSON, stream, verbose bool
+	out, diagnostics        io.Writer
+}
+
+func newCallCommand() *cobra.Command {
+	var c callCommand
+	cmd := &cobra.Command{
+		Use:   "call ADDRESS [METHOD [JSON | @FILE | -]]",
+		Short: "List a server's methods, or call one with JSON",
+		Long: `Call lists a server's methods or, given one, calls it and prints each reply as a line
+of JSON. A stream takes any number of JSON values, one after another.
+
+Spell keys as the server does, capitals included: it ignores those it does not know.`,
+		Example: `  ringrpc call 192.0.2.1:7000
+  ringrpc call 192.0.2.1:7000 greet '{"Name": "Ada"}'
+  ringrpc call 192.0.2.1:7000 upload @rows.jsonl`,
+		Args: argCount(1, 3),
+		RunE: c.run,
+	}
+	c.register(cmd, "limit of the call")
+	flags := cmd.Flags()
+	flags.StringVar(&c.codec, "codec", payload.MessagePack, "with any other `name`, such as raw or proto, bytes go in and out as they are")
+	flags.BoolVar(&c.asJSON, "json", false, "list the methods as JSON")
+	flags.BoolVar(&c.stream, "stream", false, "call as a stream a method that the server does not list")
+	flags.BoolVarP(&c.verbose, "verbose", "v", false, "print the network and the reply's metadata to standard error")
+	return cmd
+}
+
+func (c *callCommand) run(cmd *cobra.Command, args []string) error {
+	c.out, c.diagnostics = cmd.OutOrStdout(), cmd.ErrOrStderr()
+	dial, err := c.dialer(args[0])
+	if err != nil {
+		return err
+	}
+	md, err := c.metadata()
+	if err != nil {
+		return err
+	}
+	var requests [][]byte
+	if len(args) == 3 {
+		if requests, err = c.readRequests(cmd, args[2]); err != nil {
+			return err
+		}
+	}
+	client, err := dial(cmd.Context())
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := c.limit(rpc.ReplaceMetadata(cmd.Context(), md))
+	defer cancel()
+	methods, err := client.Methods(ctx)
+	if len(args) == 1 {
+		if err != nil {
+			return err
+		}
+		return c.list(methods)
+	}
+	// A server may refuse to list its methods and yet serve this one.
+	method := rpc.MethodInfo{Name: args[1], Kind: rpc.KindUnary}
+	if i := slices.IndexFunc(methods, func(m rpc.MethodInfo) bool { return m.Name == method.Name }); i >= 0 {
+		method = methods[i]
+	} else if c.stream {
+		method.Kind = rpc.KindBidiStream
+	}
+	return c.call(ctx, client, method, requests)
+}
+
+// readRequests reads all of them, so that bad input sends nothing.
+func (c *callCommand) readRequests(cmd *cobra.Command, arg string) (requests [][]byte, err error) {
+	parse := func(in io.Reader) error {
+		text, err := io.ReadAll(io.LimitReader(in, maxRequestInput+1))
+		switch {
+		case err != nil:
+		case len(text) > maxRequestInput:
+			err = fmt.Errorf("longer than the limit of %d MiB", maxRequestInput>>20)
+		case c.codec != payload.MessagePack:
+			requests = [][]byte{text}
+		default:
+			if requests, err = payload.FromJSON(text); err == nil && len(requests) == 0 {
+				err = errors.New("it has no JSON value; to send no request, leave out the argument")
+			}
+		}
+		return err
+	}
+	if name, isFile := strings.CutPrefix(arg, "@"); isFile || arg == "-" {
+		err = readInput(cmd, name, parse)
+	} else if err = parse(strings.NewReader(arg)); err != nil {
+		err = fmt.Errorf("the request %.60q: %w (to read a file, write @FILE)", arg, err)
+	}
+	return requests, err
+}
+
+func (c *callCommand) list(methods []rpc.MethodInfo) error {
+	if c.asJSON {
+		return printJSON(c.out, methods, "  ")
+	}
+	table := tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "METHOD\tKIND\tREQUEST\tREPLY")
+	for _, m := range methods {
+		cells := []string{m.Name, string(m.Kind), m.Request, m.Reply}
+		for i, cell := range cells {
+			if cells[i] = "-"; cell != "" {
+				cells[i] = payload.Name(cell)
+			}
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
+}
+
+func (c *callCommand) call(ctx context.Context, client *rpc.Client, m rpc.MethodInfo, requests [][]byte) error {
+	if m.Kind == rpc.KindUnary || m.Kind == rpc.KindServerStream {
+		switch {
+		case len(requests) > 1:
+			return fmt.Errorf("%q takes one request, and the input has %d JSON values", m.Name, len(requests))
+		case len(requests) == 0 && c.codec == payload.MessagePack:
+			requests = [][]byte{{msgpcode.Nil}}
+		case len(requests) == 0:
+			requests = [][]byte{nil}
+		}
+	}
+	var peer rpc.Peer
+	var header, trailer rpc.Metadata
+	opts := []rpc.CallOption{rpc.WithCodec(payload.Codec(c.codec)), rpc.CapturePeer(&peer), rpc.CaptureHeader(&header), rpc.CaptureTrailer(&trailer)}
+	if c.verbose {
+		defer func() {
+			fmt.Fprintf(c.diagnostics, "network: %s\nheader: %q\ntrailer: %q\n", peer.Network, header, trailer)
+		}()
+	}
+	if m.Kind != rpc.KindUnary {
+		s, err := client.NewStream(ctx, m.Name, opts...)
+		if err != nil {
+			return err
+		}
+		return c.converse(s, requests)
+	}
+	reply, err := client.CallBytes(ctx, m.Name, requests[0], nil, opts...)
+	if err != nil {
+		return err
+	}
+	return c.print(reply)
+}
+
+// converse sends while it receives, or each end could wait for the other to read.
+func (c *callCommand) converse(s rpc.ClientStream, requests [][]byte) error {
+	refused := make(chan error, 1)
+	go func() {
+		defer close(refused)
+		for _, request := range requests {
+			if err := s.Send(rpc.RawMessage(request)); errors.Is(err, io.EOF) {
+				return
+			} else if err != nil {
+				refused <- err
+				_ = s.Close()
+				return
+			}
+		}
+		_ = s.CloseSend()
+	}()
+	var err error
+	for reply := new(rpc.RawMessage); err == nil; {
+		if err = s.Recv(reply); err == nil {
+			err = c.print(*reply)
+		}
+	}
+	_ = s.Close()
+	if sendErr := <-refused; sendErr != nil || errors.Is(err, io.EOF) {
+		return sendErr
+	}
+	return err
+}
+
+func (c *callCommand) print(reply []byte) error {
+	if c.codec == payload.MessagePack {
+		text, err := payload.ToJSON(reply)
+		if err != nil {
+			return fmt.Errorf("the call ran, and its reply is not MessagePack (use --codec raw): %s", payload.Show("", reply, 100))
+		}
+		reply = append(text, '\n')
+	} else if isTerminal(c.out) {
+		reply = append([]byte(payload.Show("", reply, 0)), '\n')
+	}
+	_, err := c.out.Write(reply)
+	return err
+}

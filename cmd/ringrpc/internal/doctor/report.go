@@ -1,0 +1,142 @@
+// Package doctor checks a host's RDMA setup and its way to a server, and says how
+// to fix what is wrong.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"syscall"
+
+	"github.com/ringrpc/ringrpc/transport/verbs"
+)
+
+// A Report is what the checks found. Its JSON is described in docs/cli.md.
+type Report struct {
+	System       string            `json:"system"`
+	Libraries    bool              `json:"libraries"`
+	LockedMemory *Limit            `json:"locked_memory,omitempty"`
+	Files        []File            `json:"files"`
+	Devices      []Device          `json:"devices"`
+	Settings     map[string]string `json:"settings"`
+
+	Address   string  `json:"address,omitempty"`
+	Reachable *bool   `json:"reachable,omitempty"`
+	Probes    []Probe `json:"probes,omitempty"`
+
+	Problems []Problem `json:"problems"`
+}
+
+// A Limit is the locked-memory limit.
+type Limit struct {
+	Unlimited bool   `json:"unlimited"`
+	Bytes     uint64 `json:"bytes"`
+	// Exempt is set if the process has CAP_IPC_LOCK.
+	Exempt bool `json:"exempt"`
+}
+
+// A File is a device file.
+type File struct {
+	Path   string `json:"path"`
+	Mode   string `json:"mode"`
+	Usable bool   `json:"usable"`
+}
+
+// A Device is an RDMA device.
+type Device struct {
+	Name      string     `json:"name"`
+	Kind      string     `json:"kind,omitempty"`
+	File      string     `json:"file"`
+	Usable    bool       `json:"usable"`
+	Addresses []string   `json:"addresses"`
+	Abilities *Abilities `json:"abilities,omitempty"`
+	Ports     []Port     `json:"ports"`
+	// SelfTest is a connection from this process to itself, through the device.
+	SelfTest *Probe `json:"self_test,omitempty"`
+}
+
+// Abilities are what a device can do.
+type Abilities struct {
+	Immediates bool `json:"immediates"`
+	Atomics    bool `json:"atomics"`
+	QueueDepth int  `json:"queue_depth"`
+	SGEs       int  `json:"sges"`
+	ReadDepth  int  `json:"read_depth"`
+	MaxMessage int  `json:"max_message"`
+}
+
+// A Port is a port of a device.
+type Port struct {
+	Number    int    `json:"number"`
+	State     string `json:"state"`
+	LinkLayer string `json:"link_layer"`
+	MTU       int    `json:"mtu"`
+	LID       uint16 `json:"lid,omitempty"`
+	GIDs      []GID  `json:"gids"`
+}
+
+// A GID is one of a port's global addresses.
+type GID struct {
+	Index     int    `json:"index"`
+	Address   string `json:"address"`
+	Type      string `json:"type"`
+	Interface string `json:"interface,omitempty"`
+}
+
+// A Probe is one attempt to connect.
+type Probe struct {
+	Network string  `json:"network"`
+	OK      bool    `json:"ok"`
+	Seconds float64 `json:"seconds"`
+	// Chosen is the network that carried the connection, and Detail says more.
+	Chosen string `json:"chosen,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	Error  string `json:"error,omitempty"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// A Problem is something wrong, and what to do about it.
+type Problem struct {
+	// Check names the part of the report that it belongs to.
+	Check string `json:"check"`
+	Cause string `json:"cause"`
+	Fix   string `json:"fix"`
+}
+
+func (r *Report) add(check, cause, fix string) {
+	for _, p := range r.Problems {
+		if p.Cause == cause {
+			return
+		}
+	}
+	r.Problems = append(r.Problems, Problem{check, cause, fix})
+}
+
+func (r *Report) addError(check string, err error) {
+	cause, fix := split(err)
+	r.add(check, cause, fix)
+}
+
+// split parts an error into its cause and its remedy, which it supplies if the
+// error has none.
+func split(err error) (cause, fix string) {
+	cause = err.Error()
+	if e, ok := errors.AsType[*verbs.Error](err); ok && e.Remedy != "" {
+		return strings.Replace(cause, "; "+e.Remedy, "", 1), e.Remedy
+	}
+	_, unresolved := errors.AsType[*net.DNSError](err)
+	switch {
+	case unresolved:
+		fix = "check the spelling of the host's name, or give its IP address"
+	case strings.Contains(cause, "RINGRPC_"):
+		fix = "correct or unset that environment variable"
+	case errors.Is(err, syscall.ECONNREFUSED):
+		fix = "start the server, and check its port and that it listens on this address"
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH):
+		fix = "check the route (`ip route get`, `ping`), firewalls, and that the server is not stuck"
+	default:
+		fix = "check the networks that each end allows, the server's log and the kernel's (`dmesg`)"
+	}
+	return cause, fix
+}

@@ -1,0 +1,158 @@
+package trace
+
+import (
+	"encoding/binary"
+	"fmt"
+	"strings"
+
+	"github.com/ringrpc/ringrpc/internal/iwarpwire"
+	"github.com/ringrpc/ringrpc/internal/ringwire"
+)
+
+// A sender reads one side's FPDUs as the ring protocol.
+type sender struct {
+	link *link
+	side Side
+
+	parser  iwarpwire.Parser
+	payload []byte // of the FPDU under way
+	adrift  bool   // where the next FPDU starts is not known
+	blind   bool   // some of the stream is missing, so only signals are read
+
+	ringKey  uint32
+	ringAddr uint64
+	ringSize int
+	hello    bool   // the next notice belongs to the choice of a network
+	offset   int    // in the ring, of the next Write
+	staged   []byte // written and not yet announced
+}
+
+func newSender(l *link, side Side, own, peer *ringwire.Greeting, crc bool) *sender {
+	return &sender{
+		link: l, side: side, parser: iwarpwire.Parser{CRC: crc},
+		ringKey: peer.RingKey, ringAddr: peer.RingAddr, ringSize: min(peer.RingSize, own.SendSize),
+		hello: own.Features&peer.Features&ringwire.HasHello != 0,
+	}
+}
+
+func (s *sender) feed(p []byte) {
+	if s.adrift {
+		if !startsFPDUs(p) {
+			return
+		}
+		s.adrift, s.parser = false, iwarpwire.Parser{CRC: s.parser.CRC}
+	}
+	if err := s.parser.Feed(p, s); err != nil {
+		s.lose(fmt.Sprintf("has bad bytes from the %v (%v)", s.side, err))
+	}
+}
+
+// lose gives up the stream, and looks for the start of a later FPDU.
+func (s *sender) lose(why string) {
+	if !s.blind {
+		s.link.warnf("%s, so only signals are read of what it sent later", why)
+	}
+	s.adrift, s.blind, s.staged = true, true, nil
+}
+
+func (s *sender) emit(kind, text string) { s.link.emit(s.side, LayerRing, kind, text) }
+
+// Begin implements iwarpwire.Sink, with Payload and End.
+func (s *sender) Begin(*iwarpwire.Header) error {
+	s.payload = s.payload[:0]
+	return nil
+}
+
+func (s *sender) Payload(_ *iwarpwire.Header, p []byte) error {
+	s.payload = append(s.payload, p...)
+	return nil
+}
+
+func carriesSignal(op iwarpwire.Opcode) bool {
+	return op == iwarpwire.OpSend || op == iwarpwire.OpSendSolicited || op == iwarpwire.OpImmediate || op == iwarpwire.OpImmediateSolicited
+}
+
+func (s *sender) End(h *iwarpwire.Header) error {
+	switch {
+	case carriesSignal(h.Op):
+		return s.signal(s.payload)
+	case h.Op == iwarpwire.OpWrite && (s.blind || h.Len == 0):
+	case h.Op == iwarpwire.OpWrite && h.STag == s.ringKey:
+		return s.stage(h.Offset - s.ringAddr)
+	case h.Op == iwarpwire.OpTerminate:
+		s.link.emit(s.side, LayerConn, "terminate", describeTerminate(s.payload))
+	case h.Op.Tagged():
+		s.emit("memory", fmt.Sprintf("%v of %d bytes at %#x, key %#x", h.Op, h.Len, h.Offset, h.STag))
+	default:
+		s.emit("memory", h.Op.String())
+	}
+	return nil
+}
+
+func describeTerminate(body []byte) string {
+	t, err := iwarpwire.ParseTerminate(body)
+	if err != nil {
+		return err.Error()
+	}
+	return t.Code.String()
+}
+
+func (s *sender) stage(offset uint64) error {
+	if offset != uint64(s.offset) || len(s.staged)+len(s.payload) > s.ringSize {
+		return fmt.Errorf("a Write of %d bytes at offset %d does not continue the ring", len(s.payload), offset)
+	}
+	s.staged = append(s.staged, s.payload...)
+	s.offset = (s.offset + len(s.payload)) % s.ringSize
+	return nil
+}
+
+func (s *sender) signal(message []byte) error {
+	if len(message) == 0 {
+		s.emit("start", "")
+		return nil
+	} else if len(message) < 4 {
+		return fmt.Errorf("a signal has %d bytes", len(message))
+	}
+	signal := ringwire.Signal(binary.BigEndian.Uint32(message))
+	text := signal.String()
+	kind := text[:strings.IndexAny(text+" ", " ,")]
+	text = strings.TrimLeft(text[len(kind):], " ,")
+	if signal.Kind() == ringwire.KindNotice && len(message) >= 8 {
+		kind, text = s.notice(binary.BigEndian.Uint32(message[4:]))
+	}
+	s.emit(kind, text)
+
+	n := signal.Length()
+	if n == 0 || s.blind {
+		return nil
+	} else if n > len(s.staged) {
+		return fmt.Errorf("a signal announces %d bytes, and %d were written", n, len(s.staged))
+	}
+	s.hello = false
+	s.link.calls.feed(s.side, s.staged[:n])
+	s.staged = s.staged[n:]
+	return nil
+}
+
+func (s *sender) notice(value uint32) (kind, text string) {
+	hello := s.hello
+	switch s.hello = false; {
+	case !hello:
+		return "notice", fmt.Sprint(value)
+	case s.side == Client && value == 0:
+		return "choice", "stay on this connection"
+	case s.side == Client:
+		return "choice", fmt.Sprintf("move to offer %d", value)
+	}
+	// The hello borrowed the start of the ring. Only tcpdump sees its bytes.
+	text = fmt.Sprintf("%d bytes", value)
+	h, _ := ringwire.ParseHello(s.staged)
+	for _, o := range h.Offers {
+		text += fmt.Sprintf(", offers %q", o.Address)
+	}
+	for _, d := range h.Declines {
+		text += fmt.Sprintf(", declines a network: %q", d.Reason)
+	}
+	s.staged, s.offset = nil, 0
+	return "hello", text
+}
