@@ -66,8 +66,8 @@ func TestDevices(t *testing.T) {
 	testnet.NeedRig(t)
 	// Processes start slowly under emulation, so the devices share the work.
 	for n, flags := range map[testnet.Network]string{
-		testnet.RXE: "-work call,verbs-send -systems ringrpc,perftest",
-		testnet.SIW: "-work stream,verbs-read -systems ringrpc,rstream",
+		testnet.RXE: "-work call,bulk,verbs-send -systems ringrpc,perftest",
+		testnet.SIW: "-work stream,message,verbs-read -systems ringrpc,rstream",
 	} {
 		_, r := bench(t, "run -networks rdma -host "+n.Host+" "+flags)
 		requireMeasured(t, r.Results)

@@ -62,6 +62,7 @@ func Host() []Target {
 		{"shm/large", "1 MiB call: time ÷ bare limit's",
 			p50(one(shm, workload.Call, large)), p50(one(limit, workload.Call, large)), atMost, 1.5},
 		{"shm/stream", "1 MiB stream: bandwidth ÷ UCX's", bandwidth(one(shm, workload.Stream, large)), ucx, atLeast, 1},
+		{"shm/bulk", "1 MiB bulk transfer: bandwidth ÷ UCX's", bandwidth(one(shm, workload.Bulk, large)), ucx, atLeast, 1},
 		{"shm/bridge", "gRPC bridge, 64 B: times faster than gRPC", p50(call(grpc)), p50(call("bridge/shm")), atLeast, 20},
 		{"shm/procs", "64 B call: time with GOMAXPROCS 16 ÷ with 2",
 			p50(call(shm, procs(16))), p50(call(shm, procs(2))), atMost, 1.5},

@@ -84,6 +84,9 @@ var drivers = []driver{
 	{work: Messages, name: "ringrpc", networks: ours, kind: load.OneWay, listen: listenMessageSink, dial: dialMessages},
 	{work: Messages, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxBandwidth},
 
+	{work: Bulk, name: "ringrpc", networks: ours, kind: load.OneWay, shared: true, listen: listenBulk, dial: dialBulk},
+	{work: Bulk, name: "ucx", networks: []string{"shm", "rdma"}, lone: true, tool: &ucxBandwidth},
+
 	{work: VerbsSend, name: "ringrpc", networks: devices, lone: true, listen: listenVerbs, dial: dialVerbs},
 	{work: VerbsSend, name: "perftest", networks: []string{"rdma"}, lone: true, tool: &sendLatency},
 	{work: VerbsWrite, name: "ringrpc", networks: devices, kind: load.OneWay, lone: true, listen: listenVerbs, dial: dialVerbs},
