@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"syscall"
@@ -170,6 +171,22 @@ func TestClosingAListenerResetsWhatItHolds(t *testing.T) {
 	require.ErrorIs(t, err, net.ErrClosed)
 	require.ErrorIs(t, l.Close(), net.ErrClosed)
 	listen(t, "auto", l.Addr().String(), transport.Config{})
+}
+
+func TestAcceptHasADeadline(t *testing.T) {
+	l := listen(t, "auto", "127.0.0.1:0", transport.Config{})
+	setDeadline := l.(interface{ SetDeadline(time.Time) error }).SetDeadline
+	failed := make(chan error)
+	go func() {
+		_, err := l.Accept()
+		failed <- err
+	}()
+	require.NoError(t, setDeadline(time.Now().Add(20*time.Millisecond)))
+	require.ErrorIs(t, <-failed, os.ErrDeadlineExceeded)
+
+	require.NoError(t, setDeadline(time.Time{}))
+	client, server := connect(t, l, "auto", transport.Config{})
+	exchange(t, client, server)
 }
 
 func TestADialEndsWithItsContext(t *testing.T) {

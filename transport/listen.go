@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
+	"time"
 
 	"github.com/ringrpc/ringrpc/internal/ringwire"
 	"github.com/ringrpc/ringrpc/transport/internal/tcp"
@@ -31,8 +33,9 @@ func Listen(network, address string) (net.Listener, error) {
 // listener's connections are [*Conn], and outlive it once accepted.
 //
 // Handshakes go on in the background, so a slow, silent or foreign peer holds up
-// no other, and Accept fails only after Close. A listener that runs short of
-// memory or descriptors, or loses its device, logs that and recovers when it can.
+// no other. Accept fails only after Close, or after a deadline: the listener has
+// the SetDeadline method of a *net.TCPListener. One that runs short of memory or
+// descriptors, or loses its device, logs that and recovers when it can.
 func (c *ListenConfig) Listen(ctx context.Context, network, address string) (net.Listener, error) {
 	l, err := c.listen(ctx, network, address)
 	if err != nil {
@@ -85,6 +88,9 @@ type listener struct {
 	arrived sync.Cond
 	ready   []*Conn
 	closed  bool
+	// alarm wakes Accept at the deadline.
+	deadline time.Time
+	alarm    *time.Timer
 }
 
 func (l *listener) openTCP(ctx context.Context, address string) error {
@@ -107,15 +113,46 @@ func (l *listener) openTCP(ctx context.Context, address string) error {
 func (l *listener) Accept() (net.Conn, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.ready) == 0 && !l.closed {
+	for {
+		switch {
+		case l.closed:
+			return nil, l.opError("accept", net.ErrClosed)
+		case !l.deadline.IsZero() && time.Until(l.deadline) <= 0:
+			return nil, l.opError("accept", os.ErrDeadlineExceeded)
+		case len(l.ready) > 0:
+			c := l.ready[0]
+			l.ready[0], l.ready = nil, l.ready[1:]
+			return c, nil
+		}
+		l.setAlarmLocked()
 		l.arrived.Wait()
 	}
+}
+
+// SetDeadline limits Accept, as on a *net.TCPListener.
+func (l *listener) SetDeadline(t time.Time) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.closed {
-		return nil, l.closedError("accept")
+		return l.opError("set", net.ErrClosed)
 	}
-	c := l.ready[0]
-	l.ready[0], l.ready = nil, l.ready[1:]
-	return c, nil
+	l.deadline = t
+	l.arrived.Broadcast()
+	return nil
+}
+
+func (l *listener) setAlarmLocked() {
+	if l.alarm != nil {
+		l.alarm.Stop()
+	}
+	if l.closed || l.deadline.IsZero() {
+		return
+	}
+	l.alarm = time.AfterFunc(time.Until(l.deadline), func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.arrived.Broadcast()
+	})
 }
 
 // deliver hands a finished connection to Accept.
@@ -143,6 +180,7 @@ func (l *listener) Close() error {
 	l.mu.Lock()
 	again, ready := l.closed, l.ready
 	l.closed, l.ready = true, nil
+	l.setAlarmLocked()
 	l.arrived.Broadcast()
 	l.mu.Unlock()
 	l.cancel()
@@ -151,11 +189,11 @@ func (l *listener) Close() error {
 	}
 	l.workers.Wait()
 	if again {
-		return l.closedError("close")
+		return l.opError("close", net.ErrClosed)
 	}
 	return nil
 }
 
-func (l *listener) closedError(op string) error {
-	return &net.OpError{Op: op, Net: l.network, Addr: l.addr, Err: net.ErrClosed}
+func (l *listener) opError(op string, err error) error {
+	return &net.OpError{Op: op, Net: l.network, Addr: l.addr, Err: err}
 }
