@@ -88,9 +88,7 @@ func TestInterceptorsGetAWorkingChannel(t *testing.T) {
 func TestAnyAddressMakesAChannel(t *testing.T) {
 	for _, address := range []string{"", "[fe80::1%eth0]:1", "a b\n%zz?#", "/run/socket"} {
 		client, err := rpc.Dial(t.Context(), "auto", address, rpc.WithLazyDial(), rpc.WithAddresses("b:1"))
-		if err != nil {
-			continue // rpc has refused it already
-		}
+		require.NoError(t, err)
 		conn := grpcbridge.NewClientConn(client)
 		require.Contains(t, conn.GRPC().Target(), ",b:1")
 		require.NoError(t, conn.Close())
