@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringrpc/ringrpc/internal/rpcwire"
-	"github.com/ringrpc/ringrpc/internal/testnet"
 	"github.com/ringrpc/ringrpc/rpc"
 )
 
@@ -117,23 +117,27 @@ func TestUnreadRepliesAreBounded(t *testing.T) {
 			runs.Add(1)
 			return large, nil
 		})
-		w, c := s.dialWire(), s.dial()
-		w.send(greeting)
-		for slot := range uint16(calls) {
-			w.send(request(slot, "large", 0, 0, nil))
-		}
-		w.send(request(calls, "block", 0, 0, nil))
-		receive(t, s.entered) // so other methods still run, and every call has been looked at
-		require.Less(t, runs.Load(), int64(calls/4))
-
-		// A client that reads is served in full, and whatever the other does.
-		together(testnet.Scale(32, 6), func(int) {
-			if err := send(patient(t), c, "large", nil); err != nil {
-				t.Error(err)
+		c := s.dial()
+		for _, asStream := range []bool{false, true} {
+			runs.Store(0)
+			w := s.dialWire()
+			w.send(greeting)
+			for slot := range uint16(calls) {
+				if asStream {
+					w.send(request(slot, "large", rpcwire.Stream, 0, nil), frame(rpcwire.Message, 0, slot, nil, nil))
+				} else {
+					w.send(request(slot, "large", 0, 0, nil))
+				}
 			}
-		})
-		require.NoError(t, w.Close())
-		s.awaitIdle(c)
+			w.send(request(calls, "block", 0, 0, nil))
+			receive(t, s.entered) // so other methods still run, and every call has been looked at
+			require.Less(t, runs.Load(), int64(calls/4))
+
+			// A client that reads is served in full, whatever the other does.
+			together(scale(16, 6), func(int) { assert.NoError(t, send(patient(t), c, "large", nil)) })
+			require.NoError(t, w.Close())
+			s.awaitIdle(c)
+		}
 		requireSameConnection(t, c)
 	})
 }

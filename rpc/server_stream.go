@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/ringrpc/ringrpc/internal/rpcwire"
 	"github.com/ringrpc/ringrpc/rpc/internal/pool"
 )
 
@@ -21,7 +22,7 @@ type ServerStream interface {
 }
 
 // serveStream serves a call in which the client, the handler or both deal in streams.
-func serveStream(call *serverCall, h *handler) (reply []byte, err error) {
+func serveStream(call *serverCall, h *handler) ([]byte, error) {
 	if call.stream == nil {
 		s := &unaryStream{ctx: call.ctx, request: bytes.Clone(call.request)}
 		if err := h.stream(call.ctx, s); err != nil {
@@ -33,16 +34,32 @@ func serveStream(call *serverCall, h *handler) (reply []byte, err error) {
 	if h.stream != nil {
 		return nil, h.stream(call.ctx, s)
 	}
+	return nil, s.serveUnary(h)
+}
+
+// serveUnary shows a stream to a unary handler.
+func (s *serverStream) serveUnary(h *handler) error {
 	var req RawMessage
 	if err := s.Recv(&req); err != nil {
-		return nil, noRequest(err)
+		return noRequest(err)
+	}
+	unsent := &s.ctx.route.conn.unsent
+	if unsent.over.Load() {
+		if err := unsent.await(s.ctx, h); err != nil {
+			return err
+		}
 	}
 	scratch := pool.GetScratch()
 	defer scratch.Release()
-	if reply, err = h.unary(call.ctx, req, scratch); err != nil {
-		return nil, err
+	reply, err := h.unary(s.ctx, req, scratch)
+	if err != nil {
+		return err
 	}
-	return nil, s.Send(RawMessage(reply))
+	if len(reply) > rpcwire.SmallRequest {
+		unsent.add(h, len(reply))
+		defer unsent.remove(h, len(reply))
+	}
+	return s.Send(RawMessage(reply))
 }
 
 // noRequest explains the failure to receive a method's one request.
