@@ -39,10 +39,10 @@ func asConn(r io.Reader) (c *Conn, limit *int64) {
 
 func (c *Conn) readFrom(r io.Reader) (total int64, err error) {
 	var buffer *[copyBufferSize]byte
-	ready := source.Ready(r)
+	from := source.Of(r)
 	for n := copyBufferSize; err == nil; total += int64(n) {
 		// A plain socket can take part of a buffer, which only Write counts.
-		if c.end != nil && ready(n) {
+		if c.end != nil && from.Ready(total, n) {
 			n, err = c.WriteInPlace(r.Read)
 			continue
 		}

@@ -97,7 +97,10 @@ func (r *proxyRelay) toSocket() error {
 
 // Write writes to the socket.
 func (r *proxyRelay) Write(p []byte) (int, error) {
-	<-r.written
+	if err := <-r.written; err != nil {
+		r.written <- err
+		return 0, err
+	}
 	n, err := r.socket.Write(p)
 	r.written <- err
 	return n, err

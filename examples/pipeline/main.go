@@ -9,6 +9,7 @@ package main
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -92,7 +93,7 @@ func square(ctx context.Context, in, out *transport.MessageConn) error {
 	msgs := make([][]byte, batchSize)
 	for {
 		n, err := in.ReceiveBatch(ctx, msgs)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return out.CloseWrite()
 		} else if err != nil {
 			return err
@@ -112,7 +113,7 @@ func sum(ctx context.Context, in *transport.MessageConn) (err error) {
 	var msg []byte
 	var received, total uint64
 	for start := time.Now(); ; received++ {
-		if msg, err = in.Receive(ctx, msg[:0]); err == io.EOF {
+		if msg, err = in.Receive(ctx, msg[:0]); errors.Is(err, io.EOF) {
 			fmt.Printf("%d squares add up to %d modulo 2^64, after %v\n", received, total, time.Since(start).Round(time.Millisecond))
 			return nil
 		} else if err != nil {

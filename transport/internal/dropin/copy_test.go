@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringrpc/ringrpc/internal/testnet"
+	"github.com/ringrpc/ringrpc/transport"
 )
 
 type writerFunc func(p []byte) (int, error)
@@ -99,6 +100,22 @@ func TestASourceThatBlocksHoldsUpNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFindingTheEndOfASourceNeedsNoRoom(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n testnet.Network) {
+		a, _ := pairWith(t, n, transport.Config{RingSize: smallRing})
+		copyAll := func(size int) error {
+			return await(t, start(func() error {
+				_, err := a.ReadFrom(bytes.NewReader(make([]byte, size)))
+				return err
+			}))
+		}
+		require.NoError(t, copyAll(smallRing))
+		require.NoError(t, a.CloseWrite())
+		require.NoError(t, copyAll(0))
+		require.ErrorIs(t, copyAll(1), syscall.EPIPE)
+	})
 }
 
 func TestCopyReportsTheOtherSidesFailure(t *testing.T) {

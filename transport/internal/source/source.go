@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"io"
 	"io/fs"
+	"math"
 	"reflect"
 	"strings"
 	"syscall"
@@ -15,29 +16,78 @@ import (
 // by not being copied than it costs to ask the kernel.
 const worthAsking = 16 << 10
 
-// Ready returns a function that reports whether r's next Read can be lent the
-// ring, given how much the last one returned.
-func Ready(r io.Reader) func(last int) bool {
-	switch r := r.(type) {
-	case *bytes.Reader, *bytes.Buffer, *strings.Reader:
-		return always
-	case *io.LimitedReader:
-		return Ready(r.R)
-	case *io.SectionReader:
-		outer, _, _ := r.Outer()
-		if outer, ok := outer.(io.Reader); ok {
-			return Ready(outer)
-		}
-	case syscall.Conn:
-		if isStandard(r) {
-			return descriptorReady(r)
-		}
-	}
-	return never
+// A Source is what is known of a reader.
+type Source struct {
+	// size is how much may be read in the ring. The Read that finds the end is left
+	// out, since that must not wait for room, or fail because the peer has gone.
+	size int64
+	// waiting, if set, must be asked before each Read.
+	waiting func() bool
 }
 
-func always(int) bool { return true }
-func never(int) bool  { return false }
+// Ready reports whether the next Read can be lent the ring, given how much has been
+// read since Of and how much the last Read returned.
+func (s Source) Ready(total int64, last int) bool {
+	return total < s.size && (s.waiting == nil || last >= worthAsking && s.waiting())
+}
+
+// Of looks at r, and reads nothing.
+func Of(r io.Reader) (s Source) {
+	switch r := r.(type) {
+	case *bytes.Reader:
+		s.size = int64(r.Len())
+	case *bytes.Buffer:
+		s.size = int64(r.Len())
+	case *strings.Reader:
+		s.size = int64(r.Len())
+	case *io.LimitedReader:
+		s = Of(r.R)
+		s.size = min(s.size, r.N)
+	case *io.SectionReader:
+		outer, start, size := r.Outer()
+		s.size = remaining(r, min(size, sizeOf(outer)-start))
+	case syscall.Conn:
+		if size := sizeOf(r); size > 0 {
+			s.size = remaining(r.(io.Seeker), size)
+		} else if isStandard(r) {
+			s = ofDescriptor(r)
+		}
+	}
+	return s
+}
+
+// sizeOf returns the whole size of something in memory or a regular file, or else 0.
+// Files under /proc, some of which block, claim to be empty.
+func sizeOf(r any) int64 {
+	switch r := r.(type) {
+	case *bytes.Reader:
+		return r.Size()
+	case *strings.Reader:
+		return r.Size()
+	case file:
+		if !isStandard(r) {
+			break
+		}
+		if info, err := r.Stat(); err == nil && info.Mode().IsRegular() {
+			return info.Size()
+		}
+	}
+	return 0
+}
+
+type file interface {
+	fs.File
+	io.Seeker
+	syscall.Conn
+}
+
+func remaining(r io.Seeker, size int64) int64 {
+	at, err := r.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return 0
+	}
+	return size - at
+}
 
 // isStandard reports whether c's type is from package os or net. A type that embeds
 // one of theirs may have a Read of its own, and io.Copy hands over their files and
@@ -50,18 +100,12 @@ func isStandard(c syscall.Conn) bool {
 	return t.PkgPath() == "os" || t.PkgPath() == "net"
 }
 
-func descriptorReady(c syscall.Conn) func(last int) bool {
-	if file, ok := c.(fs.File); ok {
-		// Files under /proc claim to be regular and empty, and some of them block.
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
-			return always
-		}
-	}
+func ofDescriptor(c syscall.Conn) Source {
 	raw, err := c.SyscallConn()
 	if err != nil {
-		return never
+		return Source{}
 	}
-	var waiting bool
-	ask := func(fd uintptr) { waiting = hasData(fd) }
-	return func(last int) bool { return last >= worthAsking && raw.Control(ask) == nil && waiting }
+	var found bool
+	ask := func(fd uintptr) { found = hasData(fd) }
+	return Source{size: math.MaxInt64, waiting: func() bool { return raw.Control(ask) == nil && found }}
 }

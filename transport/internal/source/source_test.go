@@ -32,16 +32,21 @@ func TestReady(t *testing.T) {
 	_, err = io.Copy(&copied, file)
 	require.NoError(t, err)
 
+	size, err := file.Seek(-5, io.SeekEnd)
+	require.NoError(t, err)
 	for _, r := range []io.Reader{
-		new(bytes.Buffer), bytes.NewReader(nil), strings.NewReader(""), file, copied.got,
-		io.LimitReader(file, 1), io.NewSectionReader(file, 0, 1),
+		bytes.NewBufferString("12345"), bytes.NewReader([]byte("12345")), strings.NewReader("12345"), file, copied.got,
+		io.LimitReader(file, 100), io.LimitReader(strings.NewReader("123456"), 5),
+		io.NewSectionReader(file, 1, 5), io.NewSectionReader(file, size, 100),
 	} {
-		assert.True(t, Ready(r)(0), "%T", r)
+		assert.True(t, Of(r).Ready(4, 1), "%T", r)
+		assert.False(t, Of(r).Ready(5, 1), "%T at its end", r)
 	}
 	for _, r := range []io.Reader{
 		bufio.NewReader(file), struct{ *os.File }{file}, io.LimitReader(io.TeeReader(file, io.Discard), 1), (*os.File)(nil),
+		io.NewSectionReader(struct{ io.ReaderAt }{file}, 0, 5),
 	} {
-		assert.False(t, Ready(r)(worthAsking), "%T", r)
+		assert.False(t, Of(r).Ready(0, worthAsking), "%T", r)
 	}
 }
 
@@ -50,10 +55,10 @@ func TestAPipeIsReadyOnlyWithData(t *testing.T) {
 	require.NoError(t, err)
 	defer r.Close()
 	defer w.Close()
-	ready := Ready(r)
-	assert.False(t, ready(worthAsking))
+	pipe := Of(r)
+	assert.False(t, pipe.Ready(0, worthAsking))
 	_, err = w.WriteString("x")
 	require.NoError(t, err)
-	assert.Equal(t, runtime.GOOS == "linux", ready(worthAsking))
-	assert.False(t, ready(1))
+	assert.Equal(t, runtime.GOOS == "linux", pipe.Ready(0, worthAsking))
+	assert.False(t, pipe.Ready(0, 1))
 }

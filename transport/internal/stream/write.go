@@ -35,7 +35,7 @@ func (s *Stream) Write(head, body []byte, cancel <-chan struct{}) (int, error) {
 		}
 		head, body, done = head[h:], body[n-h:], done+n
 		s.mu.Unlock() // let a reader in
-		s.mu.Lock()   //nolint:staticcheck // see above
+		s.mu.Lock()
 	}
 	return total, nil
 }
