@@ -90,7 +90,7 @@ func TestOutcomes(t *testing.T) {
 
 func TestEveryEndOfAStreamEndsItsSpan(t *testing.T) {
 	f := start(t)
-	rpc.HandleStream(f.server, "talk", func(ctx context.Context, s rpc.ServerStream) error {
+	rpc.HandleStream(f.server, "talk", func(_ context.Context, s rpc.ServerStream) error {
 		if err := s.Send(0); err != nil {
 			return err
 		}
