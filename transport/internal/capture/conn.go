@@ -134,15 +134,16 @@ func (c *Conn) Data(out bool, offset int, p []byte) {
 	}
 }
 
-// Signal records a signal, as a Send even if it was an immediate: Wireshark does
-// not know iWARP's Immediate Data.
+// Signal records a signal, as a Send with Solicited Event whatever carried it.
+// Wireshark does not know iWARP's Immediate Data, and its NFS dissector calls any
+// plain Send of under 16 bytes malformed.
 func (c *Conn) Signal(out bool, message []byte) {
 	if c.file.stopped.Load() {
 		return
 	}
 	from := c.sender(out)
 	from.sends++
-	c.addFPDU(from, iwarpwire.Header{Op: iwarpwire.OpSend, MSN: from.sends, Last: true}, message)
+	c.addFPDU(from, iwarpwire.Header{Op: iwarpwire.OpSendSolicited, MSN: from.sends, Last: true}, message)
 	c.flush()
 }
 
