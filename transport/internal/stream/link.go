@@ -20,12 +20,14 @@ func (s *Stream) Attach(sink link.Sink) {
 func (s *Stream) Spin(w link.Waiter) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.feedLocked(); w.Done() || s.spinLocked(want{}, w) {
-		return true
+	s.feedArrivedLocked()
+	done := w.Done() || !s.hungryLocked() && s.spinLocked(want{}, w)
+	if !done {
+		s.armOrDeferLocked()
+		s.feedArrivedLocked()
 	}
-	s.armOrDeferLocked()
-	s.feedLocked()
-	return false
+	s.feedLaterLocked()
+	return done
 }
 
 // Watch implements link.Link.
@@ -86,12 +88,24 @@ func (s *Stream) hungryLocked() bool {
 		(s.e.Unread() > 0 || s.closed || s.ending || s.e.PeerFinished())
 }
 
-// feedLocked gives the sink what has arrived. It lets go of the mutex meanwhile.
+// feedLocked feeds the sink for as long as the peer keeps ahead of it, which may
+// be for ever.
 func (s *Stream) feedLocked() {
 	for s.hungryLocked() {
+		s.feedArrivedLocked()
+	}
+}
+
+// feedArrivedLocked gives the sink what has arrived so far, and returns how much
+// that was. It lets go of the mutex meanwhile, so more may be unread on return.
+func (s *Stream) feedArrivedLocked() (fed int) {
+	for arrived := s.e.Unread(); s.hungryLocked(); {
 		if s.closed || s.e.Unread() == 0 {
 			s.endSinkLocked()
-			return
+			break
+		}
+		if fed >= arrived {
+			break
 		}
 		p, _ := s.e.Peek(min(s.e.Unread(), readPiece))
 		s.reading = true
@@ -101,7 +115,9 @@ func (s *Stream) feedLocked() {
 		s.mu.Lock()
 		s.consumeLocked(len(p))
 		s.reading = false
+		fed += len(p)
 	}
+	return fed
 }
 
 func (s *Stream) endSinkLocked() {

@@ -41,6 +41,9 @@ func (b *backoff) wasted() {
 	b.penalty = min(2*b.penalty+1, maxPenalty)
 }
 
+// bytesPerTick makes a spinner that is kept busy by the peer look at the clock.
+const bytesPerTick = 16 << 10
+
 var epoch = time.Now()
 
 // spinLocked polls until w holds or, if it is given, until is done, in which
@@ -76,7 +79,7 @@ func (s *Stream) spinLocked(w want, until link.Waiter) (ok bool) {
 		if until == nil {
 			ok = s.holdsLocked(w)
 		} else {
-			s.feedLocked()
+			clock.left += s.feedArrivedLocked() / bytesPerTick
 			ok = until.Done()
 		}
 	}
