@@ -69,6 +69,13 @@ func (d *dialing) takeSHM(ctx context.Context, offers []ringwire.Offer) (*end, i
 	if i < 0 || d.open()&ringwire.SHM == 0 {
 		return nil, 0
 	}
+	// A server that has run out of descriptors since its offer cannot answer.
+	limit := d.cfg.HandshakeTimeout
+	if d.open() != ringwire.SHM {
+		limit /= 4
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	ep, err := shm.New().Resolve(ctx, offers[i].Address, verbs.Options{})
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -81,6 +88,12 @@ func (d *dialing) takeSHM(ctx context.Context, offers []ringwire.Offer) (*end, i
 		e, err := connect(ctx, ep, ringwire.SHM, d.cfg, request{offer: &offers[i]})
 		if err == nil {
 			return e, i
+		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = timeoutError{&verbs.Error{
+				Cause:  "the server offered shared memory and did not answer there in time",
+				Remedy: "check its load and its limit on open files (ulimit -n)", Err: verbs.ErrUnreachable,
+			}}
 		}
 		d.failed(ringwire.SHM, err)
 	}

@@ -118,7 +118,11 @@ func (l *listener) placesFor(c *choice, local net.Addr) (list []ringwire.Offer) 
 		}
 	}
 	if c.open()&ringwire.SHM != 0 {
-		offer(ringwire.SHM, []deviceAddr{{}}, nil)
+		if err := checkDescriptors(shmDescriptors); err != nil {
+			c.failed(ringwire.SHM, err)
+		} else {
+			offer(ringwire.SHM, []deviceAddr{{}}, nil)
+		}
 	}
 	if c.open()&ringwire.RDMA != 0 {
 		addrs, err := l.cfg.deviceAddrs()

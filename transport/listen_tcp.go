@@ -26,11 +26,22 @@ const (
 )
 
 func (l *listener) serveTCP(socket *net.TCPListener) {
+	var last spare
+	defer last.release()
+	_ = last.hold() // each round tries again
 	for warned := false; ; {
 		conn, err := socket.AcceptTCP()
-		if err == nil {
+		shortage := last.hold()
+		switch {
+		case err == nil && shortage != nil:
+			l.answerShort(conn, shortage)
+			_ = last.hold()
+			continue
+		case err == nil:
 			warned = false
-			l.begin(conn.RemoteAddr(), func(ctx context.Context) error { return l.answerTCP(ctx, conn) })
+			l.begin(conn.RemoteAddr(), func(ctx context.Context) error { return l.answerTCP(ctx, conn, nil) })
+			continue
+		case statusOf(err) == ringwire.NoDescriptors && someoneWaits(socket) && last.release():
 			continue
 		}
 		if !l.pause(retryPause) {
@@ -43,7 +54,9 @@ func (l *listener) serveTCP(socket *net.TCPListener) {
 	}
 }
 
-func (l *listener) answerTCP(ctx context.Context, conn *net.TCPConn) error {
+// answerTCP takes over conn. If there is a shortage of descriptors it refuses one
+// of our diallers; a plain client, which cannot be told, is served even so.
+func (l *listener) answerTCP(ctx context.Context, conn *net.TCPConn, shortage error) error {
 	first, ours, err := sniff(ctx, conn, l.cfg.AllowPlain)
 	switch {
 	case err != nil:
@@ -62,6 +75,9 @@ func (l *listener) answerTCP(ctx context.Context, conn *net.TCPConn) error {
 	ep, err := iwarp.Server(ctx, conn, first)
 	if err != nil {
 		return err
+	}
+	if shortage != nil {
+		return l.refuse(ep, ringwire.NoDescriptors, shortage)
 	}
 	peer, err := parseGreeting(ep.PrivateData())
 	if err != nil {

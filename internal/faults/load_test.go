@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ringrpc/ringrpc/internal/testnet"
 	"github.com/ringrpc/ringrpc/rpc"
 	"github.com/ringrpc/ringrpc/transport"
 )
@@ -38,7 +39,7 @@ func startLoad(t *testing.T, server ports, cfg transport.Config) *load {
 	l := &load{client: server.client(t, cfg), failures: make(chan failure, 8)}
 	held, flooded := server.conn(t, rawHold, cfg), server.conn(t, rawFlood, cfg)
 	l.conns = []*transport.Conn{held, flooded}
-	ctx, large, buffer := context.Background(), pattern(largeSize()), make([]byte, 64<<10)
+	ctx, large, buffer := context.Background(), pattern(largeSize()), make([]byte, testnet.Scale(64<<10, 256<<10))
 
 	l.repeat("blocked call", func() error {
 		_, err := l.client.CallBytes(ctx, "block", nil, nil)
@@ -77,6 +78,8 @@ func (l *load) repeat(what string, f func() error) (successes *atomic.Int64) {
 		err := f()
 		for ; err == nil; err = f() {
 			successes.Add(1)
+			// Flat out, an emulated guest has no time left to cause the fault.
+			time.Sleep(time.Duration(testnet.Scale(0, 100)) * time.Millisecond)
 		}
 		l.failures <- failure{what, err, time.Now()}
 	}()
