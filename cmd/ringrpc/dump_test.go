@@ -97,6 +97,14 @@ func TestIncompleteFiles(t *testing.T) {
 	assert.Contains(t, o.stderr, "the file is cut short")
 }
 
+func TestDumpSaysThatACaptureWasFull(t *testing.T) {
+	testnet.HostOnly(t)
+	t.Setenv("RINGRPC_CAPTURE_LIMIT", "4KiB")
+	o := cli(t, "dump", recordDemo(t, testnet.IWARP))
+	assert.Contains(t, o.ok(t), "Hello, Dr Ada")
+	assert.Contains(t, o.stderr, "cut short at its size limit")
+}
+
 func TestDumpEndsOnInterrupt(t *testing.T) {
 	if testnet.HostOnly(t); runtime.GOOS == "windows" {
 		t.Skip("needs signals")

@@ -11,10 +11,13 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // maxAlternates is how many other names are tried when a name is taken.
 const maxAlternates = 99
+
+var fullMarkLen = int64(len(fullMark(time.Time{})))
 
 // errTaken reports a name whose file has content or another owner.
 var errTaken = errors.New("the file is taken")
@@ -37,19 +40,11 @@ type File struct {
 	stopped atomic.Bool
 
 	mu       sync.Mutex
-	out      output
+	out      *os.File
 	size     int64
 	recorded map[connID]bool
 	routes   map[route]bool
 	lastPort uint16
-}
-
-// output is the part of *os.File that a File needs.
-type output interface {
-	Write(p []byte) (int, error)
-	Truncate(size int64) error
-	Close() error
-	Name() string
 }
 
 // Open returns the process's capture for path, and starts it if it is new; only
@@ -123,7 +118,10 @@ func (f *File) write(packets []byte) {
 
 // writeLocked closes the file if it fails.
 func (f *File) writeLocked(b []byte) (err error) {
-	if f.size+int64(len(b)) > f.limit {
+	if f.size+int64(len(b)) > f.limit-fullMarkLen {
+		if _, err := f.out.Write(fullMark(time.Now())); err == nil {
+			f.size += fullMarkLen
+		}
 		err = fmt.Errorf("%s has reached its limit of %d bytes (CaptureLimit, RINGRPC_CAPTURE_LIMIT)", f.out.Name(), f.limit)
 	} else if _, err = f.out.Write(b); err == nil {
 		f.size += int64(len(b))

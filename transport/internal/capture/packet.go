@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"time"
+
+	"github.com/ringrpc/ringrpc/internal/ringwire"
 )
 
 const (
@@ -12,6 +14,7 @@ const (
 	linkTypeRaw = 101 // packets start with an IPv4 or IPv6 header
 
 	protocolTCP = 6
+	protocolUDP = 17
 	hopLimit    = 64
 	tcpLen      = 20
 
@@ -49,11 +52,9 @@ func (s *segment) append(b []byte, at time.Time) []byte {
 	}
 	length := tcpLen + len(options) + len(s.payload)
 
-	b = binary.LittleEndian.AppendUint32(b, uint32(at.Unix()))
-	b = binary.LittleEndian.AppendUint32(b, uint32(at.Nanosecond()))
-	b = binary.LittleEndian.AppendUint64(b, 0) // the two lengths
+	b = startRecord(b, at)
 	ip := len(b)
-	b = s.appendIP(b, length)
+	b = appendIP(b, s.from.Addr(), s.to.Addr(), protocolTCP, length)
 
 	tcp := len(b)
 	b = binary.BigEndian.AppendUint16(b, s.from.Port())
@@ -65,21 +66,44 @@ func (s *segment) append(b []byte, at time.Time) []byte {
 
 	addresses := tcp - 2*s.from.Addr().BitLen()/8 // they end either kind of IP header
 	binary.BigEndian.PutUint16(b[tcp+16:], checksum(uint32(protocolTCP+length), b[addresses:]))
+	return sealRecord(b, ip)
+}
+
+// fullMark returns the record that tells a reader that the rest is missing.
+func fullMark(at time.Time) []byte {
+	const discardPort, length = 9, 8 + len(ringwire.CaptureFull)
+	b, host := startRecord(nil, at), netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	ip := len(b)
+	b = appendIP(b, host, host, protocolUDP, length)
+	for _, word := range [...]uint16{discardPort, discardPort, uint16(length), 0} {
+		b = binary.BigEndian.AppendUint16(b, word)
+	}
+	return sealRecord(append(b, ringwire.CaptureFull...), ip)
+}
+
+func startRecord(b []byte, at time.Time) []byte {
+	b = binary.LittleEndian.AppendUint32(b, uint32(at.Unix()))
+	b = binary.LittleEndian.AppendUint32(b, uint32(at.Nanosecond()))
+	return binary.LittleEndian.AppendUint64(b, 0) // the two lengths
+}
+
+// sealRecord sets the lengths of the record whose packet is b[ip:].
+func sealRecord(b []byte, ip int) []byte {
 	binary.LittleEndian.PutUint32(b[ip-8:], uint32(len(b)-ip))
 	binary.LittleEndian.PutUint32(b[ip-4:], uint32(len(b)-ip))
 	return b
 }
 
-func (s *segment) appendIP(b []byte, length int) []byte {
-	if s.from.Addr().Is6() {
-		from, to := s.from.Addr().As16(), s.to.Addr().As16()
+func appendIP(b []byte, src, dst netip.Addr, protocol byte, length int) []byte {
+	if src.Is6() {
+		from, to := src.As16(), dst.As16()
 		b = binary.BigEndian.AppendUint16(append(b, 0x60, 0, 0, 0), uint16(length))
-		return append(append(append(b, protocolTCP, hopLimit), from[:]...), to[:]...)
+		return append(append(append(b, protocol, hopLimit), from[:]...), to[:]...)
 	}
 	const ipv4Len, dontFragment = 20, 0x40
-	start, from, to := len(b), s.from.Addr().As4(), s.to.Addr().As4()
+	start, from, to := len(b), src.As4(), dst.As4()
 	b = binary.BigEndian.AppendUint16(append(b, 0x45, 0), uint16(ipv4Len+length))
-	b = append(append(append(b, 0, 0, dontFragment, 0, hopLimit, protocolTCP, 0, 0), from[:]...), to[:]...)
+	b = append(append(append(b, 0, 0, dontFragment, 0, hopLimit, protocol, 0, 0), from[:]...), to[:]...)
 	binary.BigEndian.PutUint16(b[start+10:], checksum(0, b[start:]))
 	return b
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -40,6 +41,10 @@ func FromJSON(text []byte) ([][]byte, error) {
 		} else if err != nil {
 			return nil, explainSyntax(text, start, err)
 		}
+		start = int(values.InputOffset()) - len(raw)
+		if i, err := checkValue(raw, text[start+len(raw):]); err != nil {
+			return nil, at(text, start+i, err)
+		}
 		p := parser{json.NewDecoder(bytes.NewReader(raw))}
 		p.UseNumber()
 		var message bytes.Buffer
@@ -50,10 +55,30 @@ func FromJSON(text []byte) ([][]byte, error) {
 			err = encoder.Encode(v)
 		}
 		if err != nil {
-			return nil, at(text, int(values.InputOffset())-len(raw)+int(p.InputOffset())-1, err)
+			return nil, at(text, start+int(p.InputOffset())-1, err)
 		}
 		messages = append(messages, message.Bytes())
 	}
+}
+
+// escapes matches an escape in a string. Its group is a surrogate on its own.
+var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
+
+// checkValue finds what encoding/json would silently read as something else: 007
+// as three values, and half a character as U+FFFD.
+func checkValue(value, rest []byte) (offset int, err error) {
+	const selfDelimiting = `]}"`
+	if len(rest) > 0 && rest[0] > ' ' && strings.IndexByte(selfDelimiting, value[len(value)-1]) < 0 {
+		return len(value), fmt.Errorf("%.10q follows the value %.40s without a space", rest, value)
+	}
+	for done := 0; bytes.IndexByte(value[done:], '\\') >= 0; {
+		m := escapes.FindSubmatchIndex(value[done:])
+		if m[2] >= 0 {
+			return done + m[2], fmt.Errorf("%s is half of a surrogate pair", value[done+m[2]:done+m[3]])
+		}
+		done += m[1]
+	}
+	return 0, nil
 }
 
 func explainSyntax(text []byte, start int, err error) error {

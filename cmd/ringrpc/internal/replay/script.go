@@ -18,8 +18,8 @@ import (
 // A Script is the calls to send, in the order in which they began.
 type Script struct {
 	calls []*call
-	// Skipped counts the chosen calls that no handler saw: the server turned them
-	// away, or their request is not whole.
+	// Skipped counts the chosen calls that are left out: the server turned them
+	// away, their request is not whole, or they have bulk arguments.
 	Skipped int
 }
 
@@ -67,9 +67,12 @@ func Load(file io.Reader, patterns []string, warn func(string)) (*Script, error)
 			return nil, fmt.Errorf("no call of %q; the file has calls of %q", patterns[i], methods)
 		}
 	}
-	s := &Script{calls: slices.DeleteFunc(l.calls, func(c *call) bool { return c.notRun || c.began == 0 })}
+	if i := slices.IndexFunc(l.calls, func(c *call) bool { return c.Bulk }); i >= 0 {
+		warn(fmt.Sprintf("calls with bulk arguments, such as those of %q, are skipped: their memory is not recorded", l.calls[i].Method))
+	}
+	s := &Script{calls: slices.DeleteFunc(l.calls, func(c *call) bool { return c.notRun || c.began == 0 || c.Bulk })}
 	if s.Skipped = len(l.calls) - len(s.calls); len(s.calls) == 0 {
-		return nil, fmt.Errorf("no call that can be sent again (%d never ran); `ringrpc dump` shows what the file has", s.Skipped)
+		return nil, fmt.Errorf("no call that can be sent again (%d skipped); `ringrpc dump` shows what the file has", s.Skipped)
 	}
 	slices.SortFunc(s.calls, func(a, b *call) int { return cmp.Compare(a.began, b.began) })
 	return s, nil

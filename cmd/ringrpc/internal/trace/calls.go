@@ -102,6 +102,8 @@ func (c *calls) callFrame(f *rpcwire.Frame, e *Event) error {
 	}
 	if e.Call = c.open[f.ID]; e.Call == nil {
 		e.Text = f.ID.String() // the frame crossed with the reply
+	} else if len(f.Fields.Bulk) > 0 {
+		e.Call.Bulk = true
 	}
 	hasBody := false
 	switch f.Type {
@@ -147,6 +149,9 @@ func (c *calls) request(f *rpcwire.Frame, e *Event) error {
 		traits = append(traits, "stream")
 	} else if call.OneWay {
 		traits = append(traits, "one-way")
+	}
+	if len(f.Fields.Bulk) > 0 {
+		traits = append(traits, "lends memory")
 	}
 	if call.Timeout = time.Duration(min(f.Fields.Timeout, math.MaxInt64)); call.Timeout != 0 {
 		traits = append(traits, "timeout "+call.Timeout.Round(time.Microsecond).String())

@@ -183,11 +183,15 @@ func (l *link) hangUp(i int, now time.Time, kind string) {
 // finish says what the end of the file leaves open.
 func (l *link) finish() {
 	switch {
+	case l.state == greeting && l.conn != nil && len(l.opening[Client]) > 0:
+		l.warnf("lacks the server's side, so its calls cannot be read; capture both directions")
 	case l.hungUp:
 	case l.state == greeting && l.conn != nil:
 		l.warnf("is cut short in its handshake")
 	case l.calls != nil && len(l.calls.open) > 0:
 		l.warnf("is cut short: the file lacks the end of %d of its calls", len(l.calls.open))
+	case l.state == open && (l.senders[Client].unfinished() || l.senders[Server].unfinished()):
+		l.warnf("is cut short in the middle of a message")
 	}
 }
 

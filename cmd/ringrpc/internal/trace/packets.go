@@ -13,6 +13,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
+
+	"github.com/ringrpc/ringrpc/internal/ringwire"
 )
 
 const rocePort = 4791
@@ -98,6 +100,7 @@ type segment struct {
 // A census counts packets, to explain a file that has nothing of ours.
 type census struct {
 	packets, tcp, roce, snapped, undecoded int
+	full                                   bool // the capture reached its limit
 	undecodedLink                          layers.LinkType
 }
 
@@ -123,6 +126,7 @@ func (c *census) decode(p packet) (s segment, ok bool) {
 			if l.DstPort == rocePort {
 				c.roce++
 			}
+			c.full = c.full || string(l.Payload) == ringwire.CaptureFull
 		case *layers.TCP:
 			if !from.IsValid() || len(l.Contents) == 0 {
 				return s, false

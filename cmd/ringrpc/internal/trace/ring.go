@@ -55,6 +55,8 @@ func (s *sender) lose(why string) {
 	s.adrift, s.blind, s.staged = true, true, nil
 }
 
+func (s *sender) unfinished() bool { return !s.blind && (s.parser.Partial() || len(s.staged) > 0) }
+
 func (s *sender) emit(kind, text string) { s.link.emit(s.side, LayerRing, kind, text) }
 
 // Begin implements iwarpwire.Sink, with Payload and End.

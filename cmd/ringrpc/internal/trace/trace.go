@@ -63,6 +63,8 @@ type Call struct {
 	Start          time.Time
 	Timeout        time.Duration // 0 if it has no deadline
 	Stream, OneWay bool
+	// Bulk is set from the first event that lends memory for the call.
+	Bulk bool
 }
 
 // A Status is the outcome of a call.
@@ -140,6 +142,9 @@ func Read(file io.Reader, h Handler) error {
 		h.Warn(fmt.Sprintf("the file is cut short after %d whole packets; the rest is missing", r.census.packets))
 	case !errors.Is(err, io.EOF):
 		return fmt.Errorf("damaged after packet %d: %w; if it was copied as text, copy it again as binary", r.census.packets, err)
+	}
+	if r.census.full {
+		h.Warn("the capture is cut short at its size limit; raise RINGRPC_CAPTURE_LIMIT to record more")
 	}
 	if r.conns == 0 {
 		return r.census.explainNothing()
