@@ -176,7 +176,7 @@ func save(p *plot.Plot, height vg.Length, dir, name string) error {
 	canvas := vgsvg.New(20*vg.Centimeter, height+2*margin)
 	whole := draw.New(canvas)
 	whole.SetColor(color.White)
-	whole.Fill(whole.Rectangle.Path())
+	whole.Fill(whole.Path())
 	p.Draw(draw.Crop(whole, margin, -margin, margin, -margin))
 	var svg bytes.Buffer
 	if _, err := canvas.WriteTo(&svg); err != nil {
