@@ -43,8 +43,8 @@ func completionCause(op verbs.Op, wc *sys.WC) *verbs.Error {
 	}
 	e, ok := statusCauses[wc.Status]
 	if !ok {
-		// The rest belong to kinds of queue and request that we do not make.
-		e = verbs.Error{Cause: "the device reported an error", Remedy: remedyLog, Err: syscall.EIO}
+		// Memory windows, reliable datagrams, tag matching, or something newer.
+		e = verbs.Error{Cause: "the device reported an error in a feature that is not in use", Remedy: "suspect its driver or firmware; " + remedyLog, Err: syscall.EIO}
 	}
 	e.Op = op.String()
 	e.Cause += fmt.Sprintf(" (completion status %d, vendor code %#x)", wc.Status, wc.Vendor)
@@ -74,10 +74,16 @@ func rejectCause(reason int) verbs.Error {
 		e.Cause, e.Remedy, e.Err = "the peer gave up waiting", remedyPath, verbs.ErrUnreachable
 	case rejectNoListener:
 		e.Cause, e.Remedy = "nobody listens there", remedyRefused
-	case 6, 7, 10:
+	case 6, 7, 10, 11, 30:
 		e.Cause, e.Remedy = "the peer took the request for part of an earlier connection", "try again"
-	case 12, 13, 14, 15, 16, 17, 32:
+	case 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 32, 33:
 		e.Cause, e.Remedy = "the peer does not accept the path's addresses or class", "check that both ends use one RoCE version, partition and traffic class"
+	case 5, 9, 31, 35:
+		e.Cause, e.Remedy = "the peer does not support this kind of connection", "check that the port belongs to a listener for reliable connections"
+	case 24, 25:
+		e.Cause, e.Remedy = "the peer redirects connections to another port of the fabric", "connect to that port's address"
+	case 29:
+		e.Cause, e.Remedy = "the peer does not accept the number of RNR retries", "lower RNRRetries"
 	case 26:
 		e.Cause, e.Remedy = "the peer does not accept the path's MTU", "give the two interfaces the same MTU"
 	case 27:

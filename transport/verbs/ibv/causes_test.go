@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -32,10 +33,17 @@ func TestEveryNumberHasACauseAndARemedy(t *testing.T) {
 	for _, e := range all {
 		require.NotEmpty(t, e.Cause)
 		require.Error(t, e.Err, e.Cause)
-		if !errors.Is(e, verbs.ErrDisconnected) { // a peer is free to leave
-			require.NotEmpty(t, e.Remedy, e.Cause)
-		}
+		require.NotEmpty(t, e.Remedy, e.Cause)
 	}
+	for reason := 1; reason <= 33; reason++ { // those that InfiniBand defines
+		require.NotEqual(t, rejectCause(0).Remedy, rejectCause(reason).Remedy, reason)
+	}
+}
+
+func TestPermissionDeniedIsExplained(t *testing.T) {
+	err := explainAddress("listen", syscall.EACCES)
+	require.ErrorIs(t, err, os.ErrPermission)
+	require.Regexp(t, "permission denied.*below 1024.*Setuid", err.Error())
 }
 
 func TestWithoutADevice(t *testing.T) {
@@ -60,6 +68,10 @@ func TestBadArguments(t *testing.T) {
 		_, err := New().Listen(t.Context(), address, opts)
 		require.ErrorIs(t, err, verbs.ErrInvalid, address)
 	}
+}
+
+func TestDefaultQKeyIsTheConnectionManagers(t *testing.T) {
+	require.EqualValues(t, sys.QKeyUDP, DefaultQKey)
 }
 
 func TestAckTimeoutRoundsUp(t *testing.T) {

@@ -1,8 +1,11 @@
 package ibv_test
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/ringrpc/ringrpc/internal/testnet"
@@ -20,4 +23,21 @@ func eachDevice(t *testing.T, test func(t *testing.T, n testnet.Network)) {
 
 func TestConformance(t *testing.T) {
 	eachDevice(t, func(t *testing.T, n testnet.Network) { verbstest.Run(t, ibv.New(), n.Address()) })
+}
+
+// The examples have no "Output" comment, since most hosts have no device.
+func TestExamples(t *testing.T) {
+	testnet.NeedRig(t)
+	out, err := os.Create(filepath.Join(t.TempDir(), "out"))
+	require.NoError(t, err)
+	defer out.Close()
+	stdout := os.Stdout
+	os.Stdout = out
+	ExampleDevices()
+	ExamplePort_NewQueuePair()
+	ExamplePort_NewDatagramQueuePair()
+	os.Stdout = stdout
+	text, err := os.ReadFile(out.Name())
+	require.NoError(t, err)
+	require.Regexp(t, `(?s)^rxe0 \[.*192.0.2.1.*\] atomics: true\n.*\n40 became 42\nhello from 192.0.2.1\n$`, string(text))
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math"
 	"net/netip"
 
 	"github.com/ringrpc/ringrpc/buffers"
@@ -13,9 +14,8 @@ import (
 )
 
 // DefaultQKey is the Q_Key of a datagram queue pair unless another is given. It is
-// rdma_cm's, 0x01234567. A datagram whose Q_Key is not its receiver's is dropped
-// in silence.
-const DefaultQKey uint32 = sys.QKeyUDP
+// rdma_cm's. A datagram whose Q_Key is not its receiver's is dropped in silence.
+const DefaultQKey uint32 = 0x01234567
 
 const (
 	// grhSize is the room for a routing header that starts every receive.
@@ -95,16 +95,12 @@ func (p *Port) NewDatagramQueuePair(d verbs.Domain, cfg verbs.QueueConfig, qkey 
 		return nil, invalid(op, "%d SGEs are not within %s's limit of %d for datagrams", cfg.SGEs, p.dev.name, limit)
 	}
 	cfg.ReadDepth = -1
-	q, err := p.newQueuePair(op, d, cfg, sys.TypeUD)
-	if err != nil {
-		return nil, err
-	}
 	u := &DatagramQueuePair{
-		q: q, port: p, room: make([]int, q.cfg.RecvDepth), handles: map[sys.AHAttr]*handle{},
-		address: DatagramAddress{GID: p.gid.Addr, LID: p.info.LID, QP: q.raw.Number, QKey: cmp.Or(qkey, DefaultQKey)},
+		port: p, handles: map[sys.AHAttr]*handle{},
+		address: DatagramAddress{GID: p.gid.Addr, LID: p.info.LID, QKey: cmp.Or(qkey, DefaultQKey)},
 	}
-	if err := u.start(op); err != nil {
-		_ = u.Close() // the first error says more
+	if _, err := p.newQueuePair(op, d, cfg, sys.TypeUD, func(q *queuePair) error { return u.start(op, q) }, u.freeExtras); err != nil {
+		_ = u.freeHidden() // the first error says more
 		return nil, err
 	}
 	return u, nil
@@ -117,8 +113,8 @@ func checkQKey(op string, qkey uint32) error {
 	return nil
 }
 
-func (u *DatagramQueuePair) start(op string) (err error) {
-	q := u.q
+func (u *DatagramQueuePair) start(op string, q *queuePair) (err error) {
+	u.q, u.room, u.address.QP = q, make([]int, q.cfg.RecvDepth), q.raw.Number
 	if u.hidden, err = buffers.Alloc(maxMTU + grhSize*q.cfg.RecvDepth); err != nil {
 		return err
 	}
@@ -149,9 +145,10 @@ func (u *DatagramQueuePair) Config() verbs.QueueConfig { return u.q.cfg }
 // there is no such host, the datagram is refused and the queue pair lives on.
 func (u *DatagramQueuePair) PostSend(batch []DatagramRequest) (int, error) {
 	q := u.q
-	if q.err != nil {
-		return 0, q.err
+	if err := q.lock(); err != nil {
+		return 0, err
 	}
+	defer q.useMu.Unlock()
 	u.posting = batch
 	q.sends.Reset()
 	var refusal error
@@ -219,9 +216,10 @@ func (u *DatagramQueuePair) freeHandles(done uint64) (err error) {
 // room for a header.
 func (u *DatagramQueuePair) PostRecv(batch []verbs.RecvRequest) (int, error) {
 	q := u.q
-	if q.err != nil {
-		return 0, q.err
+	if err := q.lock(); err != nil {
+		return 0, err
 	}
+	defer q.useMu.Unlock()
 	q.recvs.Reset()
 	var refusal error
 	for i := 0; i < len(batch) && refusal == nil; i++ {
@@ -293,19 +291,20 @@ func (u *DatagramQueuePair) Arm() error { return u.q.Arm() }
 func (u *DatagramQueuePair) Wait(ctx context.Context) error { return u.q.Wait(ctx) }
 
 // Close destroys the queue pair, under the rules of [verbs.Endpoint.Close].
-func (u *DatagramQueuePair) Close() error {
-	q := u.q
-	if q.closed.Load() {
-		return nil
-	}
-	// The handles go after the queue pair and before its domain.
-	q.domain.retain()
-	err := errors.Join(q.closeAlone(), u.freeHandles(^uint64(0)))
+func (u *DatagramQueuePair) Close() error { return errors.Join(u.q.close(), u.freeHidden()) }
+
+func (u *DatagramQueuePair) freeExtras() error {
+	err := u.freeHandles(math.MaxUint64)
 	if u.region != nil {
 		err = errors.Join(err, u.region.Close())
 	}
+	return err
+}
+
+// freeHidden is apart from freeExtras, after which Poll may still read headers.
+func (u *DatagramQueuePair) freeHidden() (err error) {
 	if u.hidden != nil {
-		err = errors.Join(err, u.hidden.Free())
+		err, u.hidden = u.hidden.Free(), nil
 	}
-	return errors.Join(err, q.domain.release())
+	return err
 }

@@ -122,8 +122,8 @@ func (d *device) noteLocked(theirs *sys.Context) {
 	}
 }
 
-// join keeps the device open until a matching leave, and ends l if the device is
-// removed before then.
+// join keeps the device open until a matching leave, and ends and evicts l if the
+// device is removed before then.
 func (d *device) join(op string, l *lifeline) error {
 	host.mu.Lock()
 	defer host.mu.Unlock()
@@ -162,6 +162,10 @@ func (d *device) removeLocked() {
 	cause := errRemoved(d.name)
 	for l := range d.users {
 		l.end(cause)
+	}
+	// Only now, or one end of a local connection might hear first from the other.
+	for l := range d.users {
+		l.evict()
 	}
 }
 

@@ -2,7 +2,9 @@ package ibv
 
 import (
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -38,29 +40,44 @@ func (d *device) NewDomain() (verbs.Domain, error) {
 		d.leave(user)
 		return nil, d.explain(op, err)
 	}
-	return &domain{dev: d, pd: pd, user: user, refs: 1, regions: map[uint32]*region{}}, nil
+	dom := &domain{dev: d, pd: pd, user: user, refs: 1, regions: map[uint32]*region{}}
+	user.onEviction(dom.letGo)
+	return dom, nil
+}
+
+// letGo closes the domain and its regions. Its queue pairs see to themselves.
+func (d *domain) letGo() {
+	d.mu.Lock()
+	regions := slices.Collect(maps.Values(d.regions))
+	d.mu.Unlock()
+	// Nothing fails to close on a removed device.
+	for _, r := range regions {
+		_ = r.Close()
+	}
+	_ = d.Close()
 }
 
 // enter returns dom, which must be open and d's, with one more reference.
 func (d *device) enter(op string, dom verbs.Domain) (*domain, error) {
 	ours, ok := dom.(*domain)
+	if ok && ours.dev != d && ours.dev.removed.Load() {
+		e := during(op, errRemoved(ours.dev.name))
+		e.Cause, e.Remedy = "the domain's "+e.Cause, "make a new domain, and register its memory again"
+		return nil, e
+	}
 	if !ok || ours.dev != d {
 		return nil, invalid(op, "the domain does not belong to device %s", d.name)
 	}
 	ours.mu.Lock()
 	defer ours.mu.Unlock()
+	if d.removed.Load() {
+		return nil, during(op, errRemoved(d.name))
+	}
 	if ours.closed {
 		return nil, &verbs.Error{Op: op, Cause: "the domain is closed", Err: net.ErrClosed}
 	}
 	ours.refs++
 	return ours, nil
-}
-
-// retain adds a reference, for one who holds another.
-func (d *domain) retain() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.refs++
 }
 
 func (d *domain) release() error {
@@ -121,8 +138,12 @@ func (d *domain) Register(mem *buffers.Memory, access verbs.Access) (verbs.Regio
 		remote:   verbs.Remote{Addr: sys.Address(mem.Bytes()), Key: mr.RemoteKey},
 	}
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	d.regions[r.localKey] = r
+	d.mu.Unlock()
+	if d.dev.removed.Load() { // letGo may have missed it
+		_ = r.Close()
+		return nil, during(op, errRemoved(d.dev.name))
+	}
 	return r, nil
 }
 
@@ -168,6 +189,7 @@ type region struct {
 	size     uint64
 	writable bool
 	remote   verbs.Remote
+	closeMu  sync.Mutex // a second Close waits for the first
 	closed   atomic.Bool
 }
 
@@ -175,6 +197,8 @@ func (r *region) LocalKey() uint32     { return r.localKey }
 func (r *region) Remote() verbs.Remote { return r.remote }
 
 func (r *region) Close() error {
+	r.closeMu.Lock()
+	defer r.closeMu.Unlock()
 	if r.closed.Swap(true) {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"sync"
 	"syscall"
 
 	"github.com/ringrpc/ringrpc/transport/internal/sealed"
@@ -18,11 +19,14 @@ const (
 	resolved  endpointState = iota // Connect may be called
 	requested                      // Accept or Reject may be
 	spent                          // one of them was
+	evicted                        // freed, for the device's removal
 	closed
 )
 
 type endpoint struct {
 	sealed.Impl
+	// mu is held for the whole of a call, which ends when the device is removed.
+	mu            sync.Mutex
 	id            *cmID
 	dev           *device
 	opts          verbs.Options
@@ -46,6 +50,11 @@ func (e *endpoint) PrivateData() []byte  { return e.private }
 
 func (e *endpoint) CreateQueuePair(d verbs.Domain, cfg verbs.QueueConfig) (verbs.QueuePair, error) {
 	const op = "create a queue pair"
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.state == evicted {
+		return nil, during(op, errRemoved(e.dev.name))
+	}
 	if e.qp != nil || e.state >= spent {
 		return nil, invalid(op, "the endpoint has one, or is used up")
 	}
@@ -84,6 +93,8 @@ func (e *endpoint) begin(op string, want endpointState, private []byte, needsQue
 	switch {
 	case e.state == closed:
 		return net.ErrClosed
+	case e.state == evicted:
+		return during(op, errRemoved(e.dev.name))
 	case e.state != want:
 		return invalid(op, "the endpoint is used up, or is the other side's kind")
 	case needsQueues && e.qp == nil:
@@ -107,11 +118,16 @@ func (e *endpoint) offer(private []byte, responder int) sys.Offer {
 func (e *endpoint) agree(peer sys.Event) (responder int) {
 	depth := e.qp.cfg.ReadDepth
 	e.qp.cfg.ReadDepth = min(depth, peer.Initiator, peer.Responder)
+	if e.dev.iwarp && peer.Initiator == 0 && peer.Responder == 0 {
+		return depth // MPA revision 1 names no depths, and its peer may still Read
+	}
 	return min(depth, max(peer.Initiator, peer.Responder))
 }
 
 func (e *endpoint) Connect(ctx context.Context, private []byte) error {
 	op := "connect to " + e.remote.String()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -220,6 +236,8 @@ func (e *endpoint) stepFailed(op string, err error) error {
 
 func (e *endpoint) Accept(ctx context.Context, private []byte) error {
 	op := "accept from " + e.remote.String()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -249,6 +267,8 @@ func (e *endpoint) up() {
 
 func (e *endpoint) Reject(private []byte) error {
 	op := "reject " + e.remote.String()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if err := e.begin(op, requested, private, false); err != nil {
 		return err
 	}
@@ -259,10 +279,29 @@ func (e *endpoint) Reject(private []byte) error {
 }
 
 func (e *endpoint) Close() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.qp != nil {
+		e.qp.markClosed()
+	}
+	return e.endLocked(closed)
+}
+
+// handOut returns the endpoint for a user, who may be slow to close it.
+func (e *endpoint) handOut() verbs.Endpoint {
+	e.id.life.onEviction(func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		_ = e.endLocked(evicted) // nothing fails to close on a removed device
+	})
+	return e
+}
+
+func (e *endpoint) endLocked(state endpointState) error {
 	was := e.state
-	e.state = closed
+	e.state = max(was, state)
 	switch {
-	case was == closed:
+	case was >= evicted:
 		return nil
 	case was == requested:
 		_ = e.id.raw.Reject(nil) // the peer may have gone
@@ -270,7 +309,6 @@ func (e *endpoint) Close() error {
 		// The kernel holds the queue pair until the handshake ends, and siw's is not
 		// safe to modify before then. No memory is touched meanwhile: the peer may
 		// not send first.
-		e.qp.stopWaiting()
 		go func() {
 			e.abandoned()
 			_ = e.destroy() // nobody is left to tell
@@ -282,7 +320,7 @@ func (e *endpoint) Close() error {
 
 func (e *endpoint) destroy() (err error) {
 	if e.qp != nil {
-		err = e.qp.close()
+		err = e.qp.free()
 	}
 	e.id.close()
 	return err

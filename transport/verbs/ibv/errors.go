@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	errDisconnected = &verbs.Error{Cause: "the peer disconnected", Err: verbs.ErrDisconnected}
+	errDisconnected = &verbs.Error{Cause: "the peer disconnected", Remedy: "if it should not have, see its log", Err: verbs.ErrDisconnected}
 	errClosed       = &verbs.Error{Cause: "the queue pair is closed", Err: net.ErrClosed}
 	errSendsFull    = &verbs.Error{Op: "post", Cause: "the send queue is full", Remedy: "signal more requests and poll their completions", Err: verbs.ErrQueueFull}
 	errRecvsFull    = &verbs.Error{Op: "post", Cause: "the receive queue is full", Remedy: "poll its completions", Err: verbs.ErrQueueFull}
@@ -94,6 +94,12 @@ func explain(op string, err error) *verbs.Error {
 		e.Remedy = "choose another port; with a siw device, RDMA and TCP listeners share their ports"
 	case errors.Is(err, syscall.ECONNREFUSED):
 		e.Cause, e.Remedy = "nobody listens there", remedyRefused
+	case errors.Is(err, syscall.EACCES):
+		// Setuid gives each thread its own credentials, and the kernel wants the opener's.
+		e.Cause = "permission denied: the port is below 1024, or the process has changed its user or group, after which the kernel refuses it the device"
+		e.Remedy = "use a higher port, or start the process as its final user (User= in systemd) instead of calling Setuid"
+	case errors.Is(err, syscall.ENFILE):
+		e.Cause, e.Remedy = "the host has too many open files", "raise its limit (sysctl fs.file-max)"
 	case errors.Is(err, syscall.EMFILE) || outOfFiles():
 		// The libraries report a failed open as ENODEV, EPERM and more.
 		limit, _ := sys.FileLimit()

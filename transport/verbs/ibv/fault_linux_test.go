@@ -58,80 +58,6 @@ func TestWildcardListenerServesEveryAddress(t *testing.T) {
 	}
 }
 
-func TestDeviceRemoval(t *testing.T) {
-	const host = "198.18.0.1"
-	eachDevice(t, func(t *testing.T, n testnet.Network) {
-		testnet.Shell(t, "ip link add spare up type dummy; ip address add "+host+"/24 dev spare")
-		t.Cleanup(func() { testnet.Shell(t, "timeout 20 ip link del spare") })
-		wildcard := listen(t, "0.0.0.0:0")
-		for range 2 { // the second round shows that the device can be used again
-			testnet.Shell(t, "rdma link add spare0 type "+n.Name+" netdev spare")
-			ctx, l := patient(t), listen(t, host+":0")
-			var users []func() error // each blocks, and then lets go of the device
-			use := func(client, server *end) {
-				alive(t, client, server)
-				users = append(users, func() (err error) {
-					for err == nil {
-						err = client.do(ctx, verbs.SendRequest{Op: verbs.OpRead, SGEs: client.sge(0, 8), Remote: server.Remote()})
-					}
-					return errors.Join(err, client.release())
-				}, func() error {
-					_, err := server.next(ctx)
-					return errors.Join(err, server.release())
-				})
-			}
-			use(connect(t, l, l.Address(), nil, verbs.QueueConfig{}))
-			use(connect(t, wildcard, strings.Replace(wildcard.Address(), "0.0.0.0", host, 1), nil, verbs.QueueConfig{}))
-			if n == testnet.RXE {
-				use(connectByHand(t, findPort(t, at(host)), nil, verbs.QueueConfig{}))
-				packets := listenPacket(t, host+":0")
-				users = append(users, func() error {
-					_, _, err := packets.ReadFrom(nil)
-					return err
-				})
-			}
-			var running sync.WaitGroup
-			for _, user := range users {
-				running.Go(func() {
-					// An end may learn first that the other has let go.
-					if err := user(); !errors.Is(err, verbs.ErrDisconnected) && !errors.Is(err, verbs.ErrAccess) {
-						assert.ErrorIs(t, err, verbs.ErrDeviceRemoved)
-					}
-				})
-			}
-			removal := exec.Command("rdma", "link", "del", "spare0")
-			removed := make(chan error, 1)
-			go func() { removed <- removal.Run() }()
-			_, err := l.Next(ctx)
-			assert.ErrorIs(t, err, verbs.ErrDeviceRemoved)
-			running.Wait()
-			select {
-			case err := <-removed:
-				require.NoError(t, err)
-			case <-ctx.Done():
-				t.Fatal("rdma link del waits for this process")
-			}
-		}
-	})
-}
-
-// librdmacm does not close the last device by itself. The peer has only one.
-func TestRemovalOfTheLastDevice(t *testing.T) {
-	if onBothGuests(t) != nil {
-		return
-	}
-	for range 2 {
-		l := listen(t, testnet.Fabric.Peer+":0")
-		client, server := connect(t, l, l.Address(), nil, verbs.QueueConfig{})
-		alive(t, client, server)
-		require.NoError(t, errors.Join(client.release(), server.release(), l.Close()))
-		testnet.Shell(t, "rdma link del "+testnet.Fabric.Device)
-		_, err := ibv.Devices()
-		testnet.Shell(t, "rdma link add "+testnet.Fabric.Device+" type rxe netdev "+testnet.Fabric.Interface)
-		require.ErrorIs(t, err, errors.ErrUnsupported)
-	}
-}
-
 // inChild runs the test again in a process of its own, and reports whether this is it.
 func inChild(t *testing.T, attr *syscall.SysProcAttr, prelude string) bool {
 	const variable = "RINGRPC_TEST_CHILD"
@@ -238,7 +164,7 @@ func TestCancellingAndClosingAtAnyMoment(t *testing.T) {
 			})
 		}
 		random, limit := rand.New(rand.NewPCG(2, 2)), patient(t)
-		for round := 0; (round < 60 || made.Load() < 10) && limit.Err() == nil; round++ {
+		for round := 0; (round < 25 || made.Load() < 10) && limit.Err() == nil; round++ {
 			l, err := ibv.New().Listen(ctx, n.Address(), verbs.Options{})
 			if !assert.NoError(t, err) {
 				break

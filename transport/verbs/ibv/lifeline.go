@@ -16,8 +16,10 @@ type lifeline struct {
 	cause atomic.Pointer[verbs.Error]
 	ended chan struct{} // closed when cause is set
 
-	mu    sync.Mutex
-	onEnd func()
+	mu      sync.Mutex
+	onEnd   func()
+	letGo   func()
+	evicted bool
 }
 
 func newLifeline() *lifeline { return &lifeline{ended: make(chan struct{})} }
@@ -27,14 +29,14 @@ func newLifeline() *lifeline { return &lifeline{ended: make(chan struct{})} }
 func (l *lifeline) end(cause *verbs.Error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch old := l.cause.Load(); {
-	case old == nil:
+	switch l.cause.Load() {
+	case nil:
 		l.cause.Store(cause)
 		close(l.ended)
 		if l.onEnd != nil {
 			l.onEnd()
 		}
-	case old == errDisconnected:
+	case errDisconnected:
 		l.cause.Store(cause)
 	}
 }
@@ -48,6 +50,27 @@ func (l *lifeline) notify(f func()) {
 	if f != nil && l.cause.Load() != nil {
 		f()
 	}
+}
+
+// onEviction has letGo called, once, when the device is being removed, or now if
+// that is past. It runs in a goroutine of its own, beside the user's calls, and
+// frees what keeps the device open: the kernel waits for that.
+func (l *lifeline) onEviction(letGo func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.letGo = letGo; l.evicted {
+		go letGo()
+	}
+}
+
+// evict follows end when the device is being removed.
+func (l *lifeline) evict() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.evicted && l.letGo != nil {
+		go l.letGo()
+	}
+	l.evicted = true
 }
 
 // longAgo is a deadline that interrupts a reader.

@@ -159,7 +159,7 @@ func (l *listener) Next(ctx context.Context) (verbs.Endpoint, error) {
 		if e, err := l.take(); err != nil {
 			return nil, err
 		} else if e != nil {
-			return e, nil
+			return e.handOut(), nil
 		}
 		select {
 		case <-l.arrived:

@@ -1,6 +1,7 @@
 package ibv
 
 import (
+	"fmt"
 	"math/bits"
 	"math/rand/v2"
 	"net/netip"
@@ -40,18 +41,21 @@ type QueuePair struct {
 // Receives may be posted at once, other requests after [QueuePair.Connect].
 func (p *Port) NewQueuePair(d verbs.Domain, cfg verbs.QueueConfig) (*QueuePair, error) {
 	const op = "create a queue pair"
-	q, err := p.newQueuePair(op, d, cfg, sys.TypeRC)
+	var number uint32
+	q, err := p.newQueuePair(op, d, cfg, sys.TypeRC, func(q *queuePair) error {
+		a := sys.QPAttr{State: sys.StateInit, Port: uint8(p.info.Number)}
+		q.tune(&a, p.opts, q.cfg.ReadDepth)
+		if err := q.raw.Modify(a, sys.AttrState|sys.AttrPKey|sys.AttrPort|sys.AttrAccess); err != nil {
+			return p.dev.explain(op, err)
+		}
+		number = q.raw.Number
+		return nil
+	}, nil)
 	if err != nil {
 		return nil, err
 	}
-	a := sys.QPAttr{State: sys.StateInit, Port: uint8(p.info.Number)}
-	q.tune(&a, p.opts, q.cfg.ReadDepth)
-	if err := q.raw.Modify(a, sys.AttrState|sys.AttrPKey|sys.AttrPort|sys.AttrAccess); err != nil {
-		_ = q.closeAlone() // the first error says more
-		return nil, p.dev.explain(op, err)
-	}
 	return &QueuePair{QueuePair: q, q: q, port: p, address: Address{
-		GID: p.gid.Addr, LID: p.info.LID, QP: q.raw.Number, PSN: rand.Uint32N(maxNumber + 1),
+		GID: p.gid.Addr, LID: p.info.LID, QP: number, PSN: rand.Uint32N(maxNumber + 1),
 		MTU: p.info.MTU, ReadDepth: q.cfg.ReadDepth, RNRRetries: p.opts.RNRRetries,
 	}}, nil
 }
@@ -65,10 +69,12 @@ func (qp *QueuePair) Address() Address { return qp.address }
 func (qp *QueuePair) Connect(peer Address) error {
 	const op = "connect a queue pair"
 	q := qp.q
+	if err := q.lock(); err != nil {
+		return fmt.Errorf("%s: %w", op, err)
+	}
+	defer q.useMu.Unlock()
 	path, err := qp.port.path(op, peer.GID, peer.LID, peer.QP)
 	switch {
-	case q.err != nil:
-		return during(op, q.err)
 	case q.connected:
 		return invalid(op, "it is connected already")
 	case err != nil:
@@ -97,7 +103,7 @@ func (qp *QueuePair) Connect(peer Address) error {
 }
 
 // Close destroys the queue pair, under the rules of [verbs.Endpoint.Close].
-func (qp *QueuePair) Close() error { return qp.q.closeAlone() }
+func (qp *QueuePair) Close() error { return qp.q.close() }
 
 // mtuCode is the inverse of mtuBytes.
 func mtuCode(bytes int) uint32 { return sys.MTU256 + uint32(bits.TrailingZeros(uint(bytes>>8))) }

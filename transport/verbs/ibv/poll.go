@@ -3,6 +3,7 @@ package ibv
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"net"
 	"time"
 
@@ -36,7 +37,7 @@ func (q *queuePair) poll(room int, emit func(int, *sys.WC, verbs.Completion)) (i
 			ended := q.life.cause.Load() != nil
 			if !q.refillLocked() {
 				if ended {
-					return 0, q.finish()
+					return 0, q.finishLocked()
 				}
 				break
 			}
@@ -62,6 +63,9 @@ func (q *queuePair) poll(room int, emit func(int, *sys.WC, verbs.Completion)) (i
 
 // refillLocked fills the empty stash, and reports whether there was anything.
 func (q *queuePair) refillLocked() bool {
+	if q.freed {
+		return false
+	}
 	n, err := q.cq.Poll(q.polled[:])
 	if err != nil {
 		q.life.end(asyncCauses[sys.AsyncCQError])
@@ -70,18 +74,17 @@ func (q *queuePair) refillLocked() bool {
 	return n > 0
 }
 
-// finish settles the cause of the connection's end, and tells the peer.
-func (q *queuePair) finish() *verbs.Error {
+// finishLocked settles the cause of the connection's end, and tells the peer.
+func (q *queuePair) finishLocked() *verbs.Error {
 	// An event that is still unread may say more than the completions did.
-	for more := true; more; {
+	for more := !q.freed; more; {
 		more = q.dev.nextEvent() == nil
 	}
-	if q.dev.removed.Load() {
-		q.life.end(errRemoved(q.dev.name))
+	if q.err = q.life.cause.Load(); q.dev.removed.Load() && errors.Is(q.err, verbs.ErrDisconnected) {
+		q.err = errRemoved(q.dev.name) // the kernel disconnects before it tells us why
 	}
-	q.err = q.life.cause.Load()
 	q.disconnect()
-	if !q.dev.iwarp {
+	if !q.dev.iwarp && !q.freed {
 		// Disconnecting leaves the queue pair answering the peer.
 		_ = q.raw.Modify(sys.QPAttr{State: sys.StateError}, sys.AttrState) // the device may have gone
 	}
@@ -98,9 +101,10 @@ func (q *queuePair) Ready() bool {
 }
 
 func (q *queuePair) Arm() error {
-	if q.err != nil {
+	if q.lock() != nil {
 		return nil // Poll has the cause, and Wait does not park
 	}
+	defer q.useMu.Unlock()
 	if err := q.cq.Arm(); err != nil {
 		q.life.end(q.dev.explain("arm a completion queue", err))
 	}

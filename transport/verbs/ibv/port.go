@@ -148,8 +148,9 @@ func (p *Port) explainPath(op string, err error) *verbs.Error {
 	return explainAddress(op, err)
 }
 
-// newQueuePair returns a queue pair in the reset state, for [queuePair.closeAlone].
-func (p *Port) newQueuePair(op string, d verbs.Domain, cfg verbs.QueueConfig, kind uint32) (*queuePair, error) {
+// newQueuePair returns a queue pair that has no endpoint. start takes it out of
+// the reset state. freeExtras, if not nil, frees what else is in the domain for it.
+func (p *Port) newQueuePair(op string, d verbs.Domain, cfg verbs.QueueConfig, kind uint32, start func(*queuePair) error, freeExtras func() error) (*queuePair, error) {
 	life := newLifeline()
 	if err := p.dev.join(op, life); err != nil {
 		return nil, err
@@ -157,15 +158,19 @@ func (p *Port) newQueuePair(op string, d verbs.Domain, cfg verbs.QueueConfig, ki
 	q, err := newQueuePair(op, p.dev, d, cfg, kind, life)
 	if err != nil {
 		p.dev.leave(life)
+		return nil, err
 	}
-	return q, err
-}
-
-// closeAlone closes, once, a queue pair that has no endpoint.
-func (q *queuePair) closeAlone() error {
-	if q.closed.Load() {
-		return nil
+	q.freeExtras = func() error {
+		defer p.dev.leave(life) // the domain keeps the device open a moment longer
+		if freeExtras == nil {
+			return nil
+		}
+		return freeExtras()
 	}
-	defer q.dev.leave(q.life)
-	return q.close()
+	if err := start(q); err != nil {
+		_ = q.close() // the first error says more
+		return nil, err
+	}
+	life.onEviction(func() { _ = q.free() }) // nothing fails to close on a removed device
+	return q, nil
 }

@@ -17,9 +17,10 @@ var opcodes = [...]uint32{
 var pageSize = os.Getpagesize()
 
 func (q *queuePair) PostSend(batch []verbs.SendRequest) (int, error) {
-	if q.err != nil {
-		return 0, q.err
+	if err := q.lock(); err != nil {
+		return 0, err
 	}
+	defer q.useMu.Unlock()
 	q.posting = batch
 	q.sends.Reset()
 	var refusal error
@@ -163,7 +164,7 @@ func (q *queuePair) appendSGEs(to []sys.SGE, list []verbs.SGE, sink bool) ([]sys
 
 // flushSends posts the chain. refusal is the reason why it is no longer.
 func (q *queuePair) flushSends(refusal error) (int, error) {
-	if len(q.sends.Requests) == 0 {
+	if refusal = q.orRemoval(refusal); len(q.sends.Requests) == 0 {
 		return 0, refusal
 	}
 	n, err := q.raw.PostSend(&q.sends)
@@ -177,6 +178,15 @@ func (q *queuePair) flushSends(refusal error) (int, error) {
 		q.slots.returnSend(tag(q.sends.Requests[n+i].ID))
 	}
 	return n, errSendsFull
+}
+
+// orRemoval corrects a refusal that may be due to the device's removal, which
+// closes the regions.
+func (q *queuePair) orRemoval(refusal error) error {
+	if refusal != nil && q.dev.removed.Load() {
+		return errRemoved(q.dev.name)
+	}
+	return refusal
 }
 
 func isFull(err error) bool { return is(err, syscall.ENOMEM) || is(err, syscall.ENOSPC) }
@@ -193,9 +203,10 @@ func (q *queuePair) postFailed(err error) error {
 }
 
 func (q *queuePair) PostRecv(batch []verbs.RecvRequest) (int, error) {
-	if q.err != nil {
-		return 0, q.err
+	if err := q.lock(); err != nil {
+		return 0, err
 	}
+	defer q.useMu.Unlock()
 	q.recvs.Reset()
 	var refusal error
 	for i := 0; i < len(batch) && refusal == nil; i++ {
@@ -235,7 +246,7 @@ func (q *queuePair) addRecv(id uint64, list []verbs.SGE) error {
 }
 
 func (q *queuePair) flushRecvs(refusal error) (int, error) {
-	if len(q.recvs.Requests) == 0 {
+	if refusal = q.orRemoval(refusal); len(q.recvs.Requests) == 0 {
 		return 0, refusal
 	}
 	n, err := q.raw.PostRecv(&q.recvs)

@@ -12,8 +12,9 @@
 //
 // Everything on a device that is being removed fails with
 // [verbs.ErrDeviceRemoved]. The kernel may wait until the process has let go of
-// the device, which it does when the endpoints, regions and domains on it have
-// been closed. A device that is added again is a new [verbs.Device].
+// the device, so the provider destroys its queue pairs, regions and domains at
+// once; closing them later is harmless. A device that is added again is a new
+// [verbs.Device], and needs new domains.
 package ibv
 
 import (
@@ -49,7 +50,7 @@ func (provider) Resolve(ctx context.Context, address string, opts verbs.Options)
 	if err != nil {
 		return nil, err
 	}
-	return newEndpoint(id, opts), nil
+	return newEndpoint(id, opts).handOut(), nil
 }
 
 // prepare checks a call's arguments and that there is a device.

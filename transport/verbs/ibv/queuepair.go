@@ -2,7 +2,6 @@ package ibv
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -32,6 +31,11 @@ type queuePair struct {
 	cq      *sys.CQ
 	channel *sys.CompChannel
 	unwatch func()
+	// freeExtras, if set, runs after the queue pair has gone and before its domain.
+	freeExtras func() error
+
+	useMu sync.Mutex // held to post and arm; taken before stashMu
+	freed bool       // set under both
 
 	// These belong to the goroutine that posts and polls.
 	connected bool
@@ -48,13 +52,14 @@ type queuePair struct {
 
 	// These are for Wait.
 	file      *os.File // the channel's descriptor
+	fileOnce  sync.Once
 	rawFile   syscall.RawConn
 	takeEvent func(uintptr) bool
 	space     sys.EventSpace
 	closed    atomic.Bool
 
 	stashMu sync.Mutex
-	stash   []sys.WC // polled from the device, not yet handed out; part of polled
+	stash   []sys.WC // polled from the device, not yet handed out
 	polled  [32]sys.WC
 }
 
@@ -154,40 +159,3 @@ func (q *queuePair) tune(a *sys.QPAttr, opts verbs.Options, responder int) {
 func (q *queuePair) Completions() verbs.CompletionQueue { return q }
 func (q *queuePair) Config() verbs.QueueConfig          { return q.cfg }
 func (q *queuePair) Window(verbs.Remote, int) []byte    { return nil }
-
-// stopWaiting ends Wait for good, and returns when it has left the library.
-func (q *queuePair) stopWaiting() {
-	if !q.closed.Swap(true) && q.file != nil {
-		_ = q.file.Close() // nothing was written
-	}
-}
-
-// disconnect tells the peer, once.
-func (q *queuePair) disconnect() {
-	q.nudge.stop()
-	if hangUp := q.hangUp; hangUp != nil {
-		q.hangUp = nil
-		hangUp()
-	}
-}
-
-// close destroys as much as was made.
-func (q *queuePair) close() error {
-	q.stopWaiting()
-	q.disconnect()
-	q.err = errClosed
-	if q.unwatch != nil {
-		q.unwatch()
-	}
-	var err error
-	if q.raw != nil {
-		err = q.raw.Close()
-	}
-	if q.cq != nil {
-		err = cmp.Or(err, q.cq.Close())
-	}
-	if q.channel != nil {
-		err = cmp.Or(err, q.channel.Close())
-	}
-	return errors.Join(q.dev.closed("destroy a queue pair", err), q.domain.release())
-}

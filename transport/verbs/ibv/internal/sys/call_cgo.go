@@ -3,7 +3,7 @@
 package sys
 
 /*
-#cgo LDFLAGS: -ldl
+#cgo LDFLAGS: -ldl -lpthread
 #cgo noescape rr_call
 #cgo nocallback rr_call
 #cgo noescape rr_call3
@@ -11,6 +11,8 @@ package sys
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +34,53 @@ static int rr_call3(word f, word a, word b, word c) {
 	return ((int (*)(word, word, word))f)(a, b, c);
 }
 
+// The home thread makes one call at a time for others. It lives as long as the
+// process, and Go does not know of it.
+static struct {
+	pthread_mutex_t mu;
+	pthread_cond_t changed;
+	int started, pending;
+	word call[6];
+	rr_result result;
+} home = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+static void *rr_home(void *unused) {
+	word *w = home.call;
+	pthread_mutex_lock(&home.mu);
+	for (;;) {
+		while (!home.pending)
+			pthread_cond_wait(&home.changed, &home.mu);
+		home.result = rr_call(w[0], w[1], w[2], w[3], w[4], w[5]);
+		home.pending = 0;
+		pthread_cond_signal(&home.changed);
+	}
+	return unused;
+}
+
+// Callers take turns. If the thread cannot be started, the call is made in place.
+static rr_result rr_call_at_home(word f, word a, word b, word c, word d, word e) {
+	if (!home.started) {
+		sigset_t all, old;
+		pthread_t thread;
+		sigfillset(&all);
+		pthread_sigmask(SIG_SETMASK, &all, &old);
+		home.started = pthread_create(&thread, NULL, rr_home, NULL) == 0;
+		pthread_sigmask(SIG_SETMASK, &old, NULL);
+		if (!home.started)
+			return rr_call(f, a, b, c, d, e);
+	}
+	word call[6] = {f, a, b, c, d, e};
+	pthread_mutex_lock(&home.mu);
+	memcpy(home.call, call, sizeof call);
+	home.pending = 1;
+	pthread_cond_signal(&home.changed);
+	while (home.pending)
+		pthread_cond_wait(&home.changed, &home.mu);
+	rr_result r = home.result;
+	pthread_mutex_unlock(&home.mu);
+	return r;
+}
+
 // dlerror belongs to the thread, so it is read within the same call.
 static void *rr_open(const char *name, char **why) {
 	void *lib = dlopen(name, RTLD_NOW);
@@ -44,6 +93,7 @@ import "C"
 
 import (
 	"errors"
+	"sync"
 	"syscall"
 	"unsafe"
 )
@@ -70,6 +120,15 @@ const Built = true
 
 func call5(f uintptr, a [5]uintptr) (uintptr, syscall.Errno) {
 	r := C.rr_call(C.word(f), C.word(a[0]), C.word(a[1]), C.word(a[2]), C.word(a[3]), C.word(a[4]))
+	return uintptr(r.value), syscall.Errno(r.error)
+}
+
+var homeMu sync.Mutex
+
+func callAtHome(f uintptr, a [5]uintptr) (uintptr, syscall.Errno) {
+	homeMu.Lock()
+	defer homeMu.Unlock()
+	r := C.rr_call_at_home(C.word(f), C.word(a[0]), C.word(a[1]), C.word(a[2]), C.word(a[3]), C.word(a[4]))
 	return uintptr(r.value), syscall.Errno(r.error)
 }
 

@@ -17,3 +17,5 @@ func open(string) (func(string) uintptr, error) { return nil, errors.ErrUnsuppor
 func call5(uintptr, [5]uintptr) (uintptr, syscall.Errno) { return ^uintptr(0), syscall.ENOSYS }
 
 func call3(_, _, _, _ uintptr) int { return -int(syscall.ENOSYS) }
+
+func callAtHome(uintptr, [5]uintptr) (uintptr, syscall.Errno) { return ^uintptr(0), syscall.ENOSYS }

@@ -21,6 +21,7 @@ import (
 type function struct {
 	library, name string
 	addr          uintptr
+	atHome        bool
 }
 
 var functions []*function
@@ -33,6 +34,18 @@ func declare(library, name string) *function {
 
 func fromVerbs(name string) *function { return declare("libibverbs.so.1", name) }
 func fromCM(name string) *function    { return declare("librdmacm.so.1", name) }
+
+// findsDevices marks a function in which libibverbs may first meet a device, and so
+// allocate its structure. Such functions all run on one thread, and must not block.
+//
+// That keeps the structures in one malloc arena. librdmacm (44, for one) sorts
+// them by a 32-bit difference of their addresses. If two are more than 2 GiB apart,
+// as two threads' arenas may be, then at the next change of devices it forgets
+// some that are still there, and deadlocks if that leaves none.
+func (f *function) findsDevices() *function {
+	f.atHome = true
+	return f
+}
 
 // Load loads the libraries, once.
 func Load() error { return load() }
@@ -64,6 +77,9 @@ func bind(functions []*function) error {
 func (f *function) call(args ...uintptr) (uintptr, syscall.Errno) {
 	var a [5]uintptr
 	copy(a[:], args)
+	if f.atHome {
+		return callAtHome(f.addr, a)
+	}
 	return call5(f.addr, a)
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 var (
-	getDeviceList      = fromVerbs("ibv_get_device_list")
+	getDeviceList      = fromVerbs("ibv_get_device_list").findsDevices()
 	freeDeviceList     = fromVerbs("ibv_free_device_list")
 	openDevice         = fromVerbs("ibv_open_device")
 	closeDevice        = fromVerbs("ibv_close_device")
