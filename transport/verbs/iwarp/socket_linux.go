@@ -21,6 +21,7 @@ import (
 // None of the system calls can block, so they bypass the scheduler.
 type epollSocket struct {
 	fd       atomic.Int32 // -1 until attach
+	reserved int          // holds a number for fd, so that attach cannot run short after the handshake
 	loopback bool
 	added    bool // to the epoll instance
 
@@ -45,6 +46,10 @@ func newSocket() (socket, error) {
 	if err == nil {
 		s.parked, err = s.epoll.SyscallConn()
 	}
+	if err == nil {
+		s.reserved, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		err = os.NewSyscallError("fcntl", err)
+	}
 	if err != nil {
 		_ = s.epoll.Close()
 		return nil, err
@@ -57,16 +62,15 @@ func (s *epollSocket) attach(conn *net.TCPConn) error {
 	if err != nil {
 		return err
 	}
-	var fd int
 	var dupErr error
-	err = raw.Control(func(old uintptr) { fd, dupErr = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
-	if err = cmp.Or(err, os.NewSyscallError("fcntl", dupErr)); err != nil {
+	err = raw.Control(func(old uintptr) { dupErr = unix.Dup3(int(old), s.reserved, unix.O_CLOEXEC) })
+	if err = cmp.Or(err, os.NewSyscallError("dup3", dupErr)); err != nil {
 		return err
 	}
 	peer, ok := conn.RemoteAddr().(*net.TCPAddr)
 	s.loopback = ok && peer.IP.IsLoopback()
 	_ = conn.Close() // the duplicate keeps the connection open
-	s.fd.Store(int32(fd))
+	s.fd.Store(int32(s.reserved))
 	return nil
 }
 
@@ -189,6 +193,8 @@ func (s *epollSocket) close(last []byte) {
 	_ = s.epoll.Close()
 	if s.fd.Load() >= 0 {
 		s.linger(last, time.Now().Add(lingerTime), time.Millisecond)
+	} else {
+		_ = unix.Close(s.reserved)
 	}
 }
 
