@@ -104,9 +104,6 @@ func (d *device) describePorts(info *DeviceInfo, interfaces func() ([]net.Interf
 		}
 		roce := p.LinkLayer == ethernet && !d.iwarp
 		var addrs []netip.Addr
-		if roce {
-			addrs = append(addrs, gid.Addr.Unmap())
-		}
 		for _, ifi := range all {
 			if !d.carries(e, ifi) {
 				continue
@@ -116,6 +113,10 @@ func (d *device) describePorts(info *DeviceInfo, interfaces func() ([]net.Interf
 			}
 			if !roce && ifi.Flags&net.FlagUp != 0 {
 				addrs = append(addrs, interfaceAddrs(ifi)...)
+			}
+			// A GID may be of another network namespace, whose interfaces are numbered apart.
+			if ip := gid.Addr.Unmap(); roce && !ip.IsLinkLocalUnicast() && slices.Contains(interfaceAddrs(ifi), ip) {
+				addrs = append(addrs, ip)
 			}
 		}
 		p.GIDs = append(p.GIDs, gid)

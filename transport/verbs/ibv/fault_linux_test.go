@@ -36,6 +36,17 @@ func TestDevices(t *testing.T) {
 	require.Subset(t, got, map[string]string{"rxe0": "2 false true ACTIVE", "siw0": "2 true false ACTIVE"})
 }
 
+func TestAddressesOfAnotherNamespaceAreLeftOut(t *testing.T) {
+	if testnet.NeedRig(t); !inChild(t, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}, "true") {
+		return
+	}
+	list, err := ibv.Devices()
+	require.NoError(t, err)
+	for _, d := range list {
+		require.Empty(t, d.Addrs, d.Name)
+	}
+}
+
 func TestAddressWithoutADevice(t *testing.T) {
 	testnet.NeedRig(t)
 	_, err1 := ibv.New().Resolve(patient(t), testnet.Plain.First+":1", verbs.Options{})

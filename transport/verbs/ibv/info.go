@@ -13,7 +13,7 @@ type DeviceInfo struct {
 	// IWARP is set if the device speaks iWARP, not InfiniBand or RoCE.
 	IWARP bool
 	// Addrs are the IP addresses by which rdma_cm reaches the device's active
-	// ports, without the link-local ones.
+	// ports from this network namespace, without the link-local ones.
 	Addrs []netip.Addr
 	// Ports are the device's ports.
 	Ports []PortInfo
