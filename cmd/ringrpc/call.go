@@ -87,8 +87,31 @@ func (c *callCommand) run(cmd *cobra.Command, args []string) error {
 	} else if c.stream {
 		method.Kind = rpc.KindBidiStream
 	}
-	return c.call(ctx, client, method, requests)
+	return explainMismatch(c.call(ctx, client, method, requests))
 }
+
+// explainMismatch puts in terms of JSON a server's complaint about a type.
+func explainMismatch(err error) error {
+	e, ok := errors.AsType[*rpc.Error](err)
+	if !ok || e.Code != rpc.InvalidArgument {
+		return err
+	}
+	for _, m := range [...]struct{ complaint, hint string }{
+		{"decoding float32", `write a float32 as {"$float32": 0.5}`},
+		{"decoding ext", `write a time as {"$time": "2030-01-31T15:04:05Z"}`},
+		{"decoding int", integerHint},
+		{"decoding uint", integerHint},
+		{"array-encoded struct", "the request is an object, and a stream's requests follow each other without [ ] or commas"},
+		{"invalid code", "a JSON value has another type than its field"},
+	} {
+		if strings.Contains(e.Message, "msgpack: ") && strings.Contains(e.Message, m.complaint) {
+			return fmt.Errorf("%w; %s", err, m.hint)
+		}
+	}
+	return err
+}
+
+const integerHint = `write an integer without quotes, point or exponent, and a map with integer keys as {"$map": [[1, "a"]]}`
 
 // readRequests reads all of them, so that bad input sends nothing.
 func (c *callCommand) readRequests(cmd *cobra.Command, arg string) (requests [][]byte, err error) {

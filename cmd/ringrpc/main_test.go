@@ -153,6 +153,9 @@ func startDemo(t *testing.T, n testnet.Network, greeting string, opts ...rpc.Ser
 		<-ctx.Done()
 		return nil, ctx.Err()
 	})
+	rpc.HandleBytes(s, "lend", func(ctx context.Context, _, _ []byte) ([]byte, error) {
+		return nil, rpc.ReplyBulk(ctx, rpc.LendBytes(transport.RemoteRead, []byte("lent")))
+	})
 	demoCount.Handle(s, func(_ context.Context, req *demoNumber, out rpc.Sender[demoNumber]) (err error) {
 		for i := 1; i <= req.N && err == nil; i++ {
 			err = out.Send(&demoNumber{i * len(greeting)})

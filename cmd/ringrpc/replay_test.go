@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringrpc/ringrpc/internal/testnet"
+	"github.com/ringrpc/ringrpc/rpc"
 	"github.com/ringrpc/ringrpc/transport"
 )
 
@@ -68,6 +69,24 @@ func TestReplayReportsDifferences(t *testing.T) {
 	cli(t, "replay", "--method", "Greet", file, other.address).fails(t, `no call of "Greet"; the file has calls of ["add" "count"`)
 	cli(t, "replay", file, closedPort(t)).fails(t, "refused")
 	assert.Equal(t, []string{"Ada", "", "Ada", ""}, other.greeted())
+}
+
+func TestReplaySkipsBulkCalls(t *testing.T) {
+	testnet.HostOnly(t)
+	n, file := testnet.IWARP, filepath.Join(t.TempDir(), "bulk.pcap")
+	d := startDemo(t, n, "")
+	client := dialDemo(t, n, d.address, transport.Config{Capture: file})
+	require.NoError(t, client.Call(t.Context(), "greet", demoName{"lender"}, nil, rpc.WithBulk(rpc.LendBytes(transport.RemoteRead, []byte("lent")))))
+	var lent []*rpc.Bulk
+	require.NoError(t, client.Call(t.Context(), "lend", nil, nil, rpc.CaptureBulk(&lent)))
+	lent[0].Release()
+	require.NoError(t, client.Call(t.Context(), "greet", demoName{"plain"}, nil))
+	require.NoError(t, client.Close())
+
+	o := cli(t, "replay", file, d.address)
+	assert.Contains(t, o.ok(t), "1 same, 0 different, 0 unchecked; 2 skipped")
+	assert.Contains(t, o.stderr, "bulk arguments")
+	assert.Equal(t, []string{"lender", "plain", "plain"}, d.greeted())
 }
 
 func TestReplayKeepsThePace(t *testing.T) {

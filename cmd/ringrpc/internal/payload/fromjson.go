@@ -89,7 +89,11 @@ func explainSyntax(text []byte, start int, err error) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text[start:], new(json.RawMessage))); ok {
 		start += int(syntax.Offset) - 1
 	}
-	return at(text, start, fmt.Errorf("%w; JSON has straight double quotes around keys and strings, and no comments or trailing commas", err))
+	hint := "JSON has straight double quotes around keys and strings, and no comments, code fences or trailing commas"
+	if rest := text[max(start, 0):]; bytes.HasPrefix(rest, []byte("NaN")) || bytes.HasPrefix(rest, []byte("Inf")) {
+		hint = `write {"$float": "NaN"}, {"$float": "+Inf"} or {"$float": "-Inf"}`
+	}
+	return at(text, start, fmt.Errorf("%w; %s", err, hint))
 }
 
 func at(text []byte, offset int, err error) error {

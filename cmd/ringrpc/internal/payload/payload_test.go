@@ -54,6 +54,7 @@ func TestBadJSON(t *testing.T) {
 		"{\n\"a\": \"\xe9\"}":       "line 2, column 7: byte 0xe9 is not UTF-8",
 		"{\"a\": 1,\n\"a\": 2}":     `line 2, column 3: the key "a" comes twice`,
 		"18446744073709551616":      "does not fit",
+		"[NaN]":                     `write {"$float": "NaN"}`,
 		"1e999":                     "does not fit",
 		"007":                       "line 1, column 2",
 		`"\ud83d"`:                  "half of a surrogate pair",

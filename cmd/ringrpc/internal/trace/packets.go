@@ -80,6 +80,8 @@ func (s packets) next() (p packet, err error) {
 	p.data, p.info, err = s.source.ReadPacketData()
 	if errors.Is(err, io.EOF) && p.info.CaptureLength > 0 {
 		err = io.ErrUnexpectedEOF // the file ends between a packet's header and its bytes
+	} else if err == nil && p.info.Length == 0 && p.info.Timestamp.Unix() == 0 {
+		err = io.ErrUnexpectedEOF // zeros, as a crash or an unfinished copy leaves them
 	}
 	if len(p.info.AncillaryData) > 0 {
 		p.link, _ = p.info.AncillaryData[0].(layers.LinkType)

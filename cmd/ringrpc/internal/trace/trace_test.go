@@ -209,6 +209,7 @@ func TestWhatAFileLacksIsSaid(t *testing.T) {
 		"is cut short in its handshake":        pcapOf(t, segments[:3], false, whole),
 		"lacks the server's side":              pcapOf(t, oneWay, false, whole),
 		"offset 100 does not continue the rin": pcapOf(t, rewritten.segments, false, whole),
+		"cut short after 4 whole packets":      append(pcapOf(t, segments[:4], false, whole), make([]byte, 4096)...),
 		"damaged after packet 4":               append(pcapOf(t, segments[:4], false, whole), bytes.Repeat([]byte{0x7f}, 99)...),
 	} {
 		calls, said := read(t, file)
