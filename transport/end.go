@@ -112,7 +112,11 @@ func (e *end) makeRings() error {
 }
 
 func (e *end) makeRingsOf(size int) (err error) {
-	if err := e.fill(&e.in, e.endpoint.Device().Alloc, size, verbs.RemoteWrite); err != nil {
+	access := verbs.RemoteWrite
+	if !e.can.Acknowledged {
+		access |= verbs.RemoteRead // the peer reads a byte to learn that its Writes have landed
+	}
+	if err := e.fill(&e.in, e.endpoint.Device().Alloc, size, access); err != nil {
 		return err
 	}
 	if ring.SendsDirectly(e.queues) {
