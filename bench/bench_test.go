@@ -23,6 +23,10 @@ import (
 
 func TestMain(m *testing.M) {
 	worker.Main()
+	// For the workers: a race fails the case, and an exit takes no extra second.
+	if err := os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0"); err != nil {
+		panic(err)
+	}
 	m.Run()
 }
 

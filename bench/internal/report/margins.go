@@ -56,7 +56,7 @@ func PlotMargins(dir string, margins []Margin) error {
 	}
 	p.Add(plotter.NewGrid(), bound, marks, labels)
 	p.NominalY(names...)
-	p.X.Min, p.X.Max, p.X.Scale = 0.1, 10, plot.LogScale{}
+	p.X.Min, p.X.Max, p.X.Scale = 0.07, 30, plot.LogScale{} // with room for names and labels
 	p.X.Tick.Marker = plot.ConstantTicks{
 		{Value: 0.1, Label: "≤ 0.1"}, {Value: 0.5, Label: "0.5"}, {Value: 1, Label: "1"}, {Value: 2, Label: "2"}, {Value: 10, Label: "≥ 10"},
 	}
