@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
@@ -130,6 +131,36 @@ func TestBridgeMeetsPlainRPC(t *testing.T) {
 	_, err = pb.NewBenchmarkServiceClient(p.conn).UnaryCall(t.Context(), new(pb.SimpleRequest))
 	requireCode(t, codes.NotFound, err)
 	require.True(t, proto.Equal(payload(2), status.Convert(err).Details()[0].(proto.Message)))
+}
+
+func TestOneSideLeavesTheBridge(t *testing.T) {
+	method := rpc.Method[pb.SimpleRequest, pb.SimpleResponse]{Name: pb.TestService_UnaryCall_FullMethodName}
+	bridged := startBridge(t, setup{service: service{unary: func(ctx context.Context, _ *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+		client, _ := rpc.PeerOf(ctx)
+		return &pb.SimpleResponse{Username: metadata.ValueFromIncomingContext(ctx, "user")[0], Hostname: client.Addr.String()}, nil
+	}}})
+	var peer rpc.Peer
+	reply, err := method.Call(rpc.AppendMetadata(t.Context(), rpc.Metadata{"user": {"a"}}), bridged.client, new(pb.SimpleRequest),
+		rpc.WithCodec(protobuf.Codec), rpc.CapturePeer(&peer))
+	require.NoError(t, err)
+	require.Equal(t, "a", reply.GetUsername())
+	require.Equal(t, peer.LocalAddr.String(), reply.GetHostname())
+
+	l, err := transport.Listen("auto", "127.0.0.1:0")
+	require.NoError(t, err)
+	server := rpc.NewServer(rpc.WithCodecs(protobuf.Codec))
+	defer server.Close()
+	method.Handle(server, func(ctx context.Context, _ *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+		return &pb.SimpleResponse{Username: rpc.IncomingMetadata(ctx).Get("user")}, nil
+	})
+	go func() { _ = server.Serve(l) }()
+	client, err := rpc.Dial(t.Context(), "auto", l.Addr().String())
+	require.NoError(t, err)
+	conn := grpcbridge.NewClientConn(client)
+	defer conn.Close()
+	reply, err = pb.NewTestServiceClient(conn).UnaryCall(metadata.AppendToOutgoingContext(t.Context(), "user", "b"), new(pb.SimpleRequest))
+	require.NoError(t, err)
+	require.Equal(t, "b", reply.GetUsername())
 }
 
 func BenchmarkUnary(b *testing.B) {
