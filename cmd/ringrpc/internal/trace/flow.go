@@ -5,6 +5,8 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+
+	"github.com/ringrpc/ringrpc/internal/iwarpwire"
 )
 
 // Segments wait for those before them until one direction has maxEarly of them, or
@@ -65,7 +67,9 @@ func (r *reader) segment(s segment) {
 	})
 	h.early = slices.Insert(h.early, at, s)
 	r.held += len(s.payload)
-	r.deliver(f, i, len(h.early) > maxEarly || r.held > maxHeld)
+	// Other programs' lost packets must not use up the room.
+	stranger := f.link.state == unknown && h.next-h.first >= iwarpwire.FrameHeaderLen
+	r.deliver(f, i, stranger || len(h.early) > maxEarly || r.held > maxHeld)
 }
 
 // deliver passes on the segments that are next or, if it gives up waiting, all.
