@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -100,16 +101,17 @@ func TestBulkCallTimesOutOnAStalledServer(t *testing.T) {
 		requireCode(t, rpc.DeadlineExceeded, send(within(t, 50*time.Millisecond), c, "echo", nil, rpc.WithBulk(rpc.LendBytes(readable, pattern(3, 10)))))
 
 		copy(slice, pattern(2, stalledSize))
-		others := async(func() error {
-			together(4, func(i int) { copies(t, c, pattern(4+i, stalledSize/2)) }) // in blocks of the same size
-			return nil
-		})
+		var others sync.WaitGroup
+		t.Cleanup(others.Wait)
+		for i := range 4 {
+			others.Go(func() { copies(t, c, pattern(4+i, stalledSize/2)) }) // in blocks of the same size
+		}
 		eventually(t, "the other calls have been sent", func() bool { return c.Stats().Calls >= 5 })
 		require.NoError(t, server.Process.Signal(syscall.SIGCONT))
 		_, err = fmt.Fprintln(input)
 		require.NoError(t, err)
 		require.Equal(t, "old bytes true <nil> <nil>", hear())
-		require.NoError(t, receive(t, others))
+		others.Wait()
 		eventually(t, "the server has answered", func() bool { return c.Stats().InFlight == 0 })
 		require.True(t, bytes.Equal(pattern(2, stalledSize), slice), "the caller's slice was touched")
 		requireSameConnection(t, c)

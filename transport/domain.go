@@ -72,7 +72,7 @@ func (d *Domain) join(device verbs.Device) (*protection, error) {
 	return &protection{
 		Domain: p.pd, presence: p,
 		staging: stock{presence: p, size: stagingSize, limit: maxStaging},
-		words:   stock{presence: p, size: atomicSize, limit: maxAtomics},
+		words:   stock{presence: p, size: atomicSize, limit: maxWords},
 	}, nil
 }
 

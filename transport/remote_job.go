@@ -238,10 +238,16 @@ func (j *job) finish(ctx context.Context, b *Batch) error {
 			return err
 		}
 	}
-	// On iWARP a Write completes when it has left. The answer to a Read, even an
-	// empty one, shows that the Writes before it have been placed.
+	// On iWARP a Write completes when it has left. The answer to a Read shows that
+	// the Writes before it have been placed. An empty Read will not do: when Linux's
+	// siw has to queue one, it can answer with the length of an earlier message.
 	if j.unconfirmed && !j.e.can.Acknowledged && j.queue.ReadDepth > 0 {
-		j.round.Requests = append(j.round.Requests, verbs.SendRequest{Op: verbs.OpRead, Remote: j.e.peerRing()})
+		sink, err := j.e.protection.words.get(ctx)
+		if err != nil {
+			return j.e.orEnded(err)
+		}
+		defer j.e.protection.words.put(sink)
+		j.add(verbs.OpRead, j.e.peerRing(), sink.sge(0, 1))
 	}
 	j.round.Notify, j.round.Notice = b.notify, b.notice
 	return j.post(ctx)

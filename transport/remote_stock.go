@@ -14,8 +14,9 @@ const (
 	// makes up to maxStaging.
 	stagingSize = 256 << 10
 	maxStaging  = 8
-	// maxAtomics is the most atomics that a connection has under way.
-	maxAtomics = 16
+	// maxWords is the most atomics, and on iWARP confirmations of Writes, that a
+	// connection has under way.
+	maxWords = 16
 )
 
 // A stock holds a connection's registered blocks of one size. It makes them when

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ringrpc/ringrpc/buffers"
 	"github.com/ringrpc/ringrpc/internal/testnet"
@@ -175,6 +176,34 @@ func TestBatchesMatchAModel(t *testing.T) {
 			}
 			requireSameBytes(t, far, bytes.Join([][]byte{a.Bytes()[3000:], b.Bytes()[7:1007], a.Bytes()[:2000]}, nil))
 		}
+	})
+}
+
+// On iWARP each write ends with a Read, which here has to queue behind others.
+func TestConcurrentReadsAndWrites(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n testnet.Network) {
+		const workers, size = 24, 40_000
+		client, server := pair(t, n)
+		ctx := patient(t)
+		var group errgroup.Group
+		for _, ends := range [][2]*transport.Conn{{client, server}, {server, client}} {
+			h := lendSpans(t, ends[1], readWrite, whole(newRegion(t, ends[1].Domain(), workers*size, readWrite)))
+			for i := range workers {
+				group.Go(func() error {
+					for round := range 3 {
+						out, in := scramble(make([]byte, size), byte(i+round*workers)), make([]byte, size)
+						at := int64(i * size)
+						if err := errors.Join(ends[0].WriteRemote(ctx, h, at, transport.Unregistered(out)), ends[0].ReadRemote(ctx, h, at, transport.Unregistered(in))); err != nil {
+							return err
+						} else if !bytes.Equal(out, in) {
+							return errors.New("other bytes came back")
+						}
+					}
+					return nil
+				})
+			}
+		}
+		require.NoError(t, group.Wait())
 	})
 }
 
