@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strings"
@@ -16,8 +17,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ringrpc/ringrpc/internal/testnet"
 	"github.com/ringrpc/ringrpc/rpc"
 )
 
@@ -147,5 +150,30 @@ func TestBulkQuarantineIsCapped(t *testing.T) {
 		close(s.release)
 		require.Equal(t, make([]byte, size), newBuffer(t, c, size).Bytes())
 		require.Equal(t, make([]byte, size), newBuffer(t, c, size).Bytes())
+	})
+}
+
+// Calls are cancelled at every stage. None may see another's bytes, or leak memory.
+func TestBulkUnderRandomTimeouts(t *testing.T) {
+	eachNetwork(t, func(t *testing.T, n network) {
+		const size, limit = 64 << 10, 512 << 10
+		s := serveBulk(t, n)
+		c := s.dial(rpc.WithMaxBulkMemory(limit), rpc.WithWaitForReady(true))
+		together(6, func(i int) {
+			random := rand.New(rand.NewPCG(uint64(i), 1))
+			for round := range testnet.Scale(150, 15) {
+				data, back := pattern(i<<8+round, size), make([]byte, size)
+				ctx := within(t, time.Duration(random.IntN(testnet.Scale(3, 200)*1000))*time.Microsecond)
+				want := data
+				if err := send(ctx, c, "copy", nil, rpc.WithBulk(rpc.LendBytes(readable, data), rpc.LendBytes(writable, back))); err != nil {
+					// A transfer that is held up past its grace ends the connection.
+					assert.Contains(t, []rpc.Code{rpc.DeadlineExceeded, rpc.Unavailable}, rpc.CodeOf(err), "%v", err)
+					want = make([]byte, size)
+				}
+				assert.True(t, bytes.Equal(want, back))
+			}
+		})
+		s.awaitIdle(c)
+		newBuffer(t, c, limit)
 	})
 }

@@ -58,6 +58,20 @@ func gatedPair(t *testing.T) (client, server *transport.Conn, gate *sync.Mutex) 
 	return dialled.(*transport.Conn), accepted.(*transport.Conn), gate
 }
 
+// A lateContext reports its end only after some rounds have been posted, however
+// slow the machine is.
+type lateContext struct {
+	context.Context
+	rounds int
+}
+
+func (c *lateContext) Err() error {
+	if c.rounds--; c.rounds >= 0 {
+		return nil
+	}
+	return context.DeadlineExceeded
+}
+
 func TestCancelledReadLeavesItsSpanAlone(t *testing.T) {
 	client, server, gate := gatedPair(t)
 	far, near := newRegion(t, server.Domain(), 4096, readWrite), newRegion(t, client.Domain(), 4096, 0)
@@ -65,9 +79,9 @@ func TestCancelledReadLeavesItsSpanAlone(t *testing.T) {
 	h := lendSpans(t, server, readWrite, whole(far))
 
 	gate.Lock()
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
-	err := client.ReadRemote(ctx, h, 0, whole(near))
+	done, cancel := context.WithCancel(t.Context())
+	cancel()
+	err := client.ReadRemote(&lateContext{done, 1}, h, 0, whole(near))
 	gate.Unlock()
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 
@@ -83,12 +97,10 @@ func TestCancelledTransferKeepsTheConnection(t *testing.T) {
 	client, server, _ := gatedPair(t)
 	far, near := newRegion(t, server.Domain(), 1<<20, readWrite), newRegion(t, client.Domain(), 1<<20, 0)
 	h := lendSpans(t, server, readWrite, whole(far))
-	var endless transport.Batch
-	for range 1 << 16 {
-		endless.Read(h, 0, whole(near))
+	var long transport.Batch
+	for range 1000 {
+		long.Read(h, 0, whole(near))
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-	defer cancel()
-	require.ErrorIs(t, client.RunBatch(ctx, &endless), context.DeadlineExceeded)
+	require.ErrorIs(t, client.RunBatch(&lateContext{patient(t), 3}, &long), context.DeadlineExceeded)
 	requireStreamWorks(t, client, server)
 }
