@@ -20,6 +20,10 @@ const (
 	maxMessage = 1 << 30
 	// maxReadDepth is the most that rdma_cm carries: 255 stands for "any".
 	maxReadDepth = math.MaxUint8 - 1
+	// fillerEntries is the size of an unused completion queue that takes the first
+	// MiB of siw's mmap offsets. Its library takes offset 0x90000 for a failure
+	// (SIW_INVAL_UOBJ_KEY), and the kernel would give that to every retry.
+	fillerEntries = 1 << 15
 )
 
 // A device is an open RDMA device. It stays open until the kernel has removed it
@@ -34,6 +38,7 @@ type device struct {
 	iwarp, siw bool
 	vector     atomic.Uint32 // spreads the queues' interrupts
 	removed    atomic.Bool   // it takes no new users
+	filler     *sys.CQ       // see fillerEntries
 
 	// host.mu guards these.
 	users  map[*lifeline]int
@@ -63,11 +68,14 @@ func openDevice(raw *sys.Device) (*device, error) {
 	if d.ctx, err = raw.Open(); err != nil {
 		return nil, err
 	}
-	if err = d.query(); err == nil {
+	if err = d.query(); err == nil && d.siw {
+		d.filler, err = d.ctx.NewCQ(fillerEntries, nil, 0)
+	}
+	if err == nil {
 		d.events, err = d.ctx.AsyncFile()
 	}
 	if err != nil {
-		_ = d.ctx.Close()
+		d.close()
 		return nil, err
 	}
 	return d, nil
@@ -100,6 +108,9 @@ func (d *device) query() error {
 
 func (d *device) close() {
 	// The device is gone, so there is nobody to report to.
+	if d.filler != nil {
+		_ = d.filler.Close()
+	}
 	_ = d.events.Close()
 	_ = d.ctx.Close()
 }
