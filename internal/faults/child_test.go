@@ -27,9 +27,9 @@ const partVariable = "RINGRPC_FAULTS_PART"
 
 // A part is what a child process does. It ends when its standard input does.
 type part struct {
-	Role             string // a key of roles
-	Network, Address string
-	KeepAlive        time.Duration
+	Role                  string // a key of roles
+	Network, Address      string
+	KeepAlive, AckTimeout time.Duration
 	// LockedMemory, if set, is the limit under which it runs, without privileges.
 	LockedMemory uint64
 }
@@ -42,7 +42,7 @@ func (p part) variable() string {
 }
 
 func (p part) config() transport.Config {
-	return transport.Config{KeepAlive: p.KeepAlive, HandshakeTimeout: handshakeTimeout}
+	return transport.Config{KeepAlive: p.KeepAlive, AckTimeout: p.AckTimeout, HandshakeTimeout: handshakeTimeout}
 }
 
 func TestMain(m *testing.M) {

@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -45,7 +44,7 @@ func libraryStrings(t *testing.T) string {
 func TestTroubleshootingQuotesRealMessages(t *testing.T) {
 	page, err := os.ReadFile("../../docs/troubleshooting.md")
 	require.NoError(t, err)
-	known := libraryStrings(t) + syscall.EACCES.Error()
+	known := libraryStrings(t)
 	rows := regexp.MustCompile("(?m)^\\| `([^`]+)` \\|").FindAllStringSubmatch(string(page), -1)
 	require.Greater(t, len(rows), 40)
 	for _, row := range rows {
