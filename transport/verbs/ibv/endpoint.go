@@ -169,9 +169,11 @@ func (e *endpoint) connectIB(ctx context.Context, op string, offer sys.Offer) (s
 
 func (e *endpoint) connectIWARP(ctx context.Context, op string, offer sys.Offer) (sys.Event, error) {
 	for attempt := 1; ; attempt++ {
-		// siw connects its TCP socket within the call, which cannot be interrupted.
+		// siw connects its TCP socket within the call, which must not be interrupted:
+		// a signal makes it close the socket and start again, and a siw listener
+		// stops listening when a connection closes before it has accepted it.
 		id, called := e.id, make(chan error, 1)
-		go func() { called <- id.raw.Connect(offer) }()
+		go func() { called <- sys.Uninterrupted(func() error { return id.raw.Connect(offer) }) }()
 		var err error
 		select {
 		case err = <-called:
