@@ -34,7 +34,7 @@ func ExampleRing() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer mem.Free()
+	defer func() { _ = mem.Free() }()
 	ring, err := buffers.NewRing(mem, 8)
 	if err != nil {
 		log.Fatal(err)

@@ -13,7 +13,7 @@ func TestRing(t *testing.T) {
 	const size = 16
 	mem, err := buffers.Alloc(size + 8)
 	require.NoError(t, err)
-	defer mem.Free()
+	defer func() { require.NoError(t, mem.Free()) }()
 	for _, bad := range []int{0, -16, 12, 32} {
 		_, err := buffers.NewRing(mem, bad)
 		require.Error(t, err, "size %d", bad)

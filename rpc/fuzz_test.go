@@ -46,6 +46,7 @@ func (l *mockLink) Attach(s link.Sink)                    { l.sinks <- s }
 func (*mockLink) Spin(link.Waiter) bool                   { return false }
 func (*mockLink) Watch()                                  {}
 func (*mockLink) Unwatch()                                {}
+func (*mockLink) Received() uint64                        { return 0 }
 func (*mockLink) CheapWatch() bool                        { return true }
 func (*mockLink) MaxWrite() int                           { return 1 << 10 }
 func (*mockLink) WaitWritable(<-chan struct{}, int) error { return nil }

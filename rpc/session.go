@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync/atomic"
 	"time"
 
 	"github.com/ringrpc/ringrpc/internal/link"
@@ -68,17 +67,16 @@ type side interface {
 // A session is what the two sides of a connection have in common. It is the
 // link's sink.
 type session struct {
-	conn     net.Conn // beneath any TLS
-	link     link.Link
-	out      *outbox.Outbox
-	side     side
-	peer     Peer
-	own      limits
-	theirs   limits // set before greeted is closed
-	greeted  chan struct{}
-	reserve  *flow.Reserve
-	received atomic.Uint64
-	bulk     bulkLink
+	conn    net.Conn // beneath any TLS
+	link    link.Link
+	out     *outbox.Outbox
+	side    side
+	peer    Peer
+	own     limits
+	theirs  limits // set before greeted is closed
+	greeted chan struct{}
+	reserve *flow.Reserve
+	bulk    bulkLink
 
 	// Only the sink uses these.
 	parser  rpcwire.Parser
@@ -134,7 +132,6 @@ func (s *session) Consume(p []byte) {
 		s.broken = true
 		s.side.end(fmt.Errorf("%w: %w", errViolation, err))
 	}
-	s.received.Add(uint64(len(p)))
 }
 
 // Ended implements link.Sink.
@@ -185,7 +182,7 @@ var errOverrun = errors.New("a message is longer than it claimed to be")
 
 func (s *session) addTraffic(to *Stats) {
 	to.BytesSent += s.out.Sent()
-	to.BytesReceived += s.received.Load()
+	to.BytesReceived += s.link.Received()
 }
 
 func isClosed(c <-chan struct{}) bool {

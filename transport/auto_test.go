@@ -85,11 +85,11 @@ func TestAddressesWorkAsInNet(t *testing.T) {
 		{"iwarp", "[::]:0", "::1"},
 	} {
 		// What plain TCP cannot do on this host, such as IPv6, is not ours to do.
-		if reference, err := net.Listen("tcp", net.JoinHostPort(c.dial, "0")); err != nil {
+		reference, err := net.Listen("tcp", net.JoinHostPort(c.dial, "0"))
+		if err != nil {
 			continue
-		} else {
-			require.NoError(t, reference.Close())
 		}
+		require.NoError(t, reference.Close())
 		l := listen(t, c.network, c.listen, transport.Config{})
 		port := l.Addr().(*net.TCPAddr).Port
 		conn, err := transport.Dial(c.network, net.JoinHostPort(c.dial, strconv.Itoa(port)))

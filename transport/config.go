@@ -50,7 +50,8 @@ type Config struct {
 	Domain *Domain
 
 	// Spin is how long a goroutine that has to wait polls before it sleeps. The
-	// default is 100 µs, and a negative value turns spinning off.
+	// default is 100 µs, stretched on a software RDMA device to the time of 100
+	// posts. A negative value turns spinning off.
 	Spin time.Duration
 	// KeepAlive is the time within which a peer that has stopped answering is
 	// noticed. The default is 30 s, and a negative value turns keepalives off.

@@ -83,6 +83,9 @@ func newEnd(ep verbs.Endpoint, network ringwire.Networks, cfg *settings) (*end, 
 	if err := e.makeRings(); err != nil {
 		return e, err
 	}
+	if q, ok := e.queues.(interface{ Outlives(verbs.Region) }); ok {
+		q.Outlives(e.in.region)
+	}
 	control := ring.Memory{Bytes: e.control.mem.Bytes(), Key: e.control.region.LocalKey()}
 	if e.engine, err = ring.New(e.queues, control, sends, receives); err != nil {
 		return e, err
@@ -187,7 +190,8 @@ func (e *end) start() {
 	e.engine.Start(terms)
 	e.stream = stream.New(stream.Config{
 		Engine: e.engine, Queue: e.queues.Completions(), CheapArm: e.can.CheapArm,
-		Spin: e.cfg.Spin, KeepAlive: e.cfg.KeepAlive, CloseTimeout: e.cfg.CloseTimeout,
+		Device: e.can.PinsMemory, FitSpin: e.cfg.Spin == 0,
+		Spin: cmp.Or(e.cfg.Spin, defaultSpin), KeepAlive: e.cfg.KeepAlive, CloseTimeout: e.cfg.CloseTimeout,
 		ReleaseDevice: e.releaseDevice, FreeMemory: e.freeMemory,
 	})
 }

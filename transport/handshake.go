@@ -55,7 +55,7 @@ func (e *end) connect(ctx context.Context, r request) (err error) {
 	if e.peer, err = parseGreeting(e.endpoint.PrivateData()); err != nil {
 		return err
 	}
-	if r.offer != nil && !(e.both(ringwire.HasToken) && sameToken(e.peer.Token, r.offer.Proof)) {
+	if r.offer != nil && (!e.both(ringwire.HasToken) || !sameToken(e.peer.Token, r.offer.Proof)) {
 		return violation("another process than the server answered at the address that it offered")
 	}
 	if e.start(); e.can.InitiatorFirst {

@@ -27,7 +27,7 @@ const (
 )
 
 // settings are a Config that has been checked, with the environment and the
-// defaults filled in. RingSize stays 0 if it is ours to choose.
+// defaults filled in. RingSize and Spin stay 0 if they are ours to choose.
 type settings struct {
 	Config
 	family   string            // of TCP sockets
@@ -58,7 +58,7 @@ func (c *Config) settle(network string) (*settings, error) {
 		s.RingSize = 1 << bits.Len(uint(s.RingSize-1))
 	}
 	s.SendQueue, s.RecvQueue = cmp.Or(s.SendQueue, defaultQueueDepth), cmp.Or(s.RecvQueue, defaultQueueDepth)
-	s.Spin, s.KeepAlive = cmp.Or(s.Spin, defaultSpin), cmp.Or(s.KeepAlive, defaultKeepAlive)
+	s.KeepAlive = cmp.Or(s.KeepAlive, defaultKeepAlive)
 	s.HandshakeTimeout = cmp.Or(s.HandshakeTimeout, defaultHandshakeTimeout)
 	s.CloseTimeout = cmp.Or(s.CloseTimeout, defaultCloseTimeout)
 	s.fabric = verbs.Options{Device: s.Device, TrafficClass: s.TrafficClass, AckTimeout: s.AckTimeout, Retries: s.Retries}

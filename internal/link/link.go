@@ -52,6 +52,9 @@ type Link interface {
 	// nanoseconds. Otherwise each Watch costs a wake-up at the next arrival.
 	CheapWatch() bool
 
+	// Received returns the number of bytes that the sink has been given.
+	Received() uint64
+
 	// MaxWrite returns the most bytes that TryWrite takes at once: at least
 	// 1 KiB, and a size at which the two ends work in parallel.
 	MaxWrite() int

@@ -5,6 +5,7 @@ package socket
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ringrpc/ringrpc/internal/link"
 )
@@ -20,9 +21,10 @@ const (
 // so a peer that stops reading blocks no caller. Attach starts both. They end
 // when the connection is closed.
 type Link struct {
-	conn    net.Conn
-	running sync.WaitGroup
-	filled  chan struct{} // wakes the writer
+	conn     net.Conn
+	running  sync.WaitGroup
+	filled   chan struct{} // wakes the writer
+	received atomic.Uint64
 
 	mu   sync.Mutex
 	buf  []byte
@@ -47,6 +49,7 @@ func (l *Link) read(s link.Sink) {
 	for {
 		n, err := l.conn.Read(buf)
 		if n > 0 {
+			l.received.Add(uint64(n))
 			s.Consume(buf[:n])
 		}
 		if err != nil {
@@ -145,6 +148,9 @@ func (*Link) Watch() {}
 
 // Unwatch implements link.Link.
 func (*Link) Unwatch() {}
+
+// Received implements link.Link.
+func (l *Link) Received() uint64 { return l.received.Load() }
 
 // CheapWatch implements link.Link.
 func (*Link) CheapWatch() bool { return true }

@@ -40,7 +40,7 @@ func (e *Engine) Drain() bool {
 	if !e.pollOnce() {
 		return false
 	}
-	for e.pollOnce() { //nolint:revive // the condition does the work
+	for e.pollOnce() {
 	}
 	e.flush()
 	return true

@@ -26,14 +26,41 @@ func (e *Engine) Write(head, body []byte) {
 	if e.err != nil {
 		return
 	}
-	if e.direct && n <= e.piece && e.posted == c.written && e.sq.has(slotsPerPiece) {
+	switch direct := e.direct && n <= e.piece && e.posted == c.written && e.sq.has(slotsPerPiece); {
+	case direct && e.isOneRequest(n):
+		e.writeOne(head, body, n)
+		return
+	case direct:
 		e.addWrites(head, body)
-	} else {
+	default:
 		e.terms.Staging.CopyIn(c.written, head)
 		e.terms.Staging.CopyIn(c.written+uint64(len(head)), body)
 	}
 	c.written += uint64(n)
 	e.flush()
+}
+
+// isOneRequest reports whether the next n bytes can go as one write-with-immediate,
+// with nothing else to send.
+func (e *Engine) isOneRequest(n int) bool {
+	c := &e.credits
+	return e.terms.Immediates && e.terms.Tap == nil && n > 0 && n <= c.outSize-e.outOffset() && c.sendable > 1 &&
+		c.announced == c.written && !e.peerClosed && e.pending == 0 && len(e.transfers.waiting) == 0
+}
+
+// writeOne is a short cut for what flush would do in that case.
+func (e *Engine) writeOne(head, body []byte, n int) {
+	c := &e.credits
+	r := e.sq.add(verbs.OpWriteImm, head, body, e.terms.StagingKey)
+	r.Remote, r.Imm = e.terms.Peer.At(uint64(e.outOffset())), uint32(wire.DataSignal(n, e.spend(true)))
+	c.written += uint64(n)
+	c.announced, e.posted = c.written, c.written
+	if e.err != nil {
+		return
+	}
+	if e.err = e.sq.post(); c.due() {
+		e.flush()
+	}
 }
 
 // Reserve returns the place of the next bytes of the stream: up to limit of

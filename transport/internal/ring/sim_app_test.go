@@ -88,7 +88,7 @@ func (a *app) start(peer *app, can verbs.Abilities, origin uint64) {
 }
 
 func (a *app) mayPost() bool {
-	return a.engine.Err() == nil && !(a.needsGreeting && a.engine.Counters().Heard == 0)
+	return a.engine.Err() == nil && (!a.needsGreeting || a.engine.Counters().Heard > 0)
 }
 
 func (a *app) write() bool {

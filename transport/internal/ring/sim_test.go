@@ -173,7 +173,7 @@ func (w *world) step() bool {
 
 // run goes on until nothing more can happen.
 func (w *world) run() {
-	for w.step() { //nolint:revive // the condition does the work
+	for w.step() {
 	}
 	require.NoError(w, w.link.Violations())
 }

@@ -43,12 +43,15 @@ func (s *Stream) Unwatch() {
 		return
 	}
 	s.mu.Lock()
-	// Where no spin can follow, the next step would be to watch again.
-	if len(s.parked) == 0 && !s.e.Backlog() && s.backoff.skip == 0 && spinLimit.Load() > 0 {
+	// Where no spin is likely to follow, the next step would be to watch again.
+	if len(s.parked) == 0 && !s.e.Backlog() && s.backoff.credit > 0 {
 		s.unwatchLocked()
 	}
 	s.mu.Unlock()
 }
+
+// Received implements link.Link.
+func (s *Stream) Received() uint64 { return s.Counters().BytesRead }
 
 // CheapWatch implements link.Link.
 func (s *Stream) CheapWatch() bool { return s.cfg.CheapArm }

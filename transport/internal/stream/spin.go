@@ -1,50 +1,18 @@
 package stream
 
 import (
-	"runtime"
-	"sync/atomic"
 	"time"
 
 	"github.com/ringrpc/ringrpc/internal/link"
 )
 
-// At most GOMAXPROCS-1 goroutines spin in the process, so that a processor is
-// always free for timers, the network poller and everyone else.
-var spinners, spinLimit atomic.Int32
-
-func refreshSpinLimit() {
-	if limit := int32(runtime.GOMAXPROCS(0) - 1); spinLimit.Load() != limit {
-		spinLimit.Store(limit)
-	}
-}
-
-// backoff stops a stream from spinning while that does not pay: each spin that
-// runs out doubles the number of waits that go straight to sleep.
-type backoff struct {
-	penalty, skip int
-}
-
-const maxPenalty = 1024
-
-func (b *backoff) allow() bool {
-	if b.skip > 0 {
-		b.skip--
-		return false
-	}
-	return true
-}
-
-func (b *backoff) paid() { b.penalty -= (b.penalty + 7) / 8 }
-
-func (b *backoff) wasted() {
-	b.skip = b.penalty
-	b.penalty = min(2*b.penalty+1, maxPenalty)
-}
-
-// bytesPerTick makes a spinner that is kept busy by the peer look at the clock.
-const bytesPerTick = 16 << 10
-
-var epoch = time.Now()
+const (
+	// bytesPerTick makes a spinner that is kept busy by the peer look at the clock.
+	bytesPerTick = 16 << 10
+	// maxRenewals is how often arriving data can start a spin's time afresh. A
+	// spinner does not see its context end, so that must not go on for long.
+	maxRenewals = 10
+)
 
 // spinLocked polls until w holds or, if it is given, until is done, in which
 // case it also feeds the sink. It reports false if it may not spin or gives up.
@@ -52,17 +20,21 @@ func (s *Stream) spinLocked(w want, until link.Waiter) (ok bool) {
 	if s.spinning || s.ending || s.cfg.Spin <= 0 || !s.backoff.allow() {
 		return false
 	}
-	if spinners.Add(1) > spinLimit.Load() {
-		spinners.Add(-1)
-		return false
+	if s.cfg.Device && s.pauseLocked() {
+		if until == nil && s.holdsLocked(w) || until != nil && until.Done() {
+			return true
+		}
+		if s.spinning || s.ending || until != nil && s.hungryLocked() {
+			return false
+		}
 	}
 	s.unwatchLocked()
 	s.spinning = true
 	s.activity++
 
-	clock := spinClock{budget: s.cfg.Spin, stride: 4}
+	clock := spinClock{budget: s.cfg.Spin, yields: s.cfg.Device, stride: 4}
 	if s.cfg.CheapArm {
-		clock.stride = 256 // Ready is a load, far cheaper than the clock
+		clock.stride = 512 // Ready is a load, far cheaper than the clock
 	}
 	for live := true; live && !ok && !s.ending; {
 		s.mu.Unlock()
@@ -79,17 +51,19 @@ func (s *Stream) spinLocked(w want, until link.Waiter) (ok bool) {
 		if until == nil {
 			ok = s.holdsLocked(w)
 		} else {
-			clock.left += s.feedArrivedLocked() / bytesPerTick
+			clock.fed(s.feedArrivedLocked())
 			ok = until.Done()
 		}
 	}
 
 	s.spinning = false
-	spinners.Add(-1)
-	if ok {
+	if clock.started {
+		process.spinners.Add(-1)
+	}
+	if clock.wasted {
+		s.backoff.wasted(clock.budget)
+	} else if ok {
 		s.backoff.paid()
-	} else {
-		s.backoff.wasted()
 	}
 	if s.ending {
 		s.wakeLocked()
@@ -102,13 +76,16 @@ func (s *Stream) spinLocked(w want, until link.Waiter) (ok bool) {
 	return ok
 }
 
-// spinClock bounds a spin by time. It reads the clock only now and then, and not
-// at all during a short spin.
+// spinClock bounds a spin by time. It reads the clock only now and then. A short
+// spin does not read it at all, nor count towards the process's spinners.
 type spinClock struct {
 	budget, end  time.Duration
 	stride, left int
+	renewals     int
+	yields       bool // to other threads, once it has spun for a while
 	started      bool
-	out          bool
+	busy         bool // a large piece of data has come since end was set
+	out, wasted  bool
 }
 
 func (c *spinClock) tick() bool {
@@ -118,12 +95,29 @@ func (c *spinClock) tick() bool {
 	return c.look()
 }
 
+func (c *spinClock) fed(n int) {
+	if n >= bytesPerTick {
+		c.left += n / bytesPerTick
+		c.busy = true
+	}
+}
+
 func (c *spinClock) look() bool {
 	c.left = 0
-	now := time.Since(epoch)
-	if !c.started {
+	switch now := time.Since(epoch); {
+	case !c.started:
 		c.started, c.end = true, now+c.budget
+		c.out = process.spinners.Add(1) > process.limit.Load()
+	case c.out:
+	case now < c.end:
+		if c.yields && now > c.end-c.budget+c.budget/keepCore {
+			yieldCore()
+		}
+	case c.busy && c.renewals < maxRenewals:
+		c.busy, c.end = false, now+c.budget
+		c.renewals++
+	default:
+		c.out, c.wasted = true, !c.busy
 	}
-	c.out = now >= c.end
 	return !c.out
 }

@@ -27,6 +27,9 @@ type Config struct {
 	Engine   *ring.Engine
 	Queue    verbs.CompletionQueue
 	CheapArm bool
+	// Device is set for an RDMA device, and FitSpin if Spin may be stretched to
+	// suit a slow one.
+	Device, FitSpin bool
 
 	// Spin and KeepAlive are off unless positive.
 	Spin, KeepAlive time.Duration
@@ -68,6 +71,7 @@ type Stream struct {
 	activity       uint32 // counts callers' polls, for the takeover timer
 	takeover       takeover
 	backoff        backoff
+	device         device
 	readStreak     int // reads in a row that did not park
 
 	readDeadline, writeDeadline deadline
@@ -96,6 +100,10 @@ type Stream struct {
 // aborted.
 func New(cfg Config) *Stream {
 	s := &Stream{cfg: cfg, cq: cfg.Queue, e: cfg.Engine, closeTimeout: cfg.CloseTimeout, released: make(chan struct{})}
+	s.takeover.delay.Store(int64(takeoverDelay))
+	if cfg.Device && cfg.FitSpin {
+		s.device.untimed = timedPosts
+	}
 	refreshSpinLimit()
 	s.mu.Lock()
 	defer s.mu.Unlock()

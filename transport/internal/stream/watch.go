@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -10,9 +11,12 @@ const takeoverDelay = time.Millisecond
 
 type takeover struct {
 	timer   *time.Timer
+	delay   atomic.Int64 // a time.Duration
 	running bool
 	seen    uint32 // the stream's activity when the timer was set
 }
+
+func (t *takeover) restart() { t.timer.Reset(time.Duration(t.delay.Load())) }
 
 // background is the goroutine that sleeps on the completion queue. It ends when
 // the endpoint is closed.
@@ -86,21 +90,23 @@ func (s *Stream) unwatchLocked() {
 	if t := &s.takeover; !t.running {
 		t.running, t.seen = true, s.activity
 		if t.timer == nil {
-			t.timer = time.AfterFunc(takeoverDelay, s.takeOver)
-		} else {
-			t.timer.Reset(takeoverDelay)
+			t.timer = time.AfterFunc(time.Hour, s.takeOver) // which reads t.timer without the mutex
 		}
+		t.restart()
 	}
 }
 
 func (s *Stream) takeOver() {
 	refreshSpinLimit()
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	t := &s.takeover
+	if !s.mu.TryLock() { // a caller is at work, and should not be made to wait
+		t.restart()
+		return
+	}
+	defer s.mu.Unlock()
 	if !s.watched && !s.ending && (s.spinning || s.activity != t.seen) {
 		t.seen = s.activity
-		t.timer.Reset(takeoverDelay)
+		t.restart()
 		return
 	}
 	t.running = false

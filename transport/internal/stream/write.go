@@ -98,7 +98,11 @@ func (s *Stream) endTurnLocked() {
 }
 
 func (s *Stream) writeLocked(head, body []byte) error {
-	s.e.Write(head, body)
+	if s.device.untimed > 0 {
+		s.timedWriteLocked(head, body)
+	} else {
+		s.e.Write(head, body)
+	}
 	return s.postedLocked()
 }
 

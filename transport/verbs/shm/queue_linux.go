@@ -23,11 +23,11 @@ type queuePair struct {
 	completed atomic.Bool   // finished is not empty
 
 	up       bool
-	armed    bool
 	reported bool // Poll has returned err
 	err      error
 	cfg      verbs.QueueConfig
 
+	arming
 	sender
 	receiver
 	grants grants
@@ -144,35 +144,6 @@ func (q *queuePair) readSocket() {
 	}
 	if q.socket.mappings.mapped != before {
 		q.socket.mappings.sweep(q.peer) // an offer may have been revoked on its way
-	}
-}
-
-func (q *queuePair) Arm() error {
-	if q.me.rings.Load()-q.ringsRead >= maxUnreadRings && q.up && q.err == nil {
-		q.readSocket()
-	}
-	q.armed = true
-	q.me.alarm.Store(armed | uint64(q.consumed+1))
-	if q.gone.Load() {
-		q.kick()
-	}
-	return nil
-}
-
-func (q *queuePair) Disarm() {
-	if q.armed {
-		q.armed = false
-		q.me.alarm.Store(0)
-	}
-}
-
-// wakeSelf uses up the arming, if it still stands, for work that arose at this end.
-func (q *queuePair) wakeSelf() {
-	if q.armed {
-		q.armed = false
-		if q.me.alarm.Swap(0) != 0 {
-			q.kick()
-		}
 	}
 }
 

@@ -95,6 +95,30 @@ func TestArmingAfterAMessageRingsOnlyForTheNext(t *testing.T) {
 	require.EqualValues(t, 1, b.me.rings.Load())
 }
 
+func TestAnAlarmMovedAheadRingsOnlyForASecondRequest(t *testing.T) {
+	client, server := connect(t, listen(t))
+	request := func() {
+		client.ping(t, server)
+		require.Equal(t, 1, server.poll(t))
+		require.NoError(t, server.Arm())
+	}
+	reply := func() {
+		server.Disarm()
+		server.ping(t, client)
+		require.Equal(t, 1, client.poll(t))
+	}
+	for range 2 * streakToArmAhead {
+		request()
+		reply()
+	}
+	require.True(t, server.ahead)
+	request()
+	require.Zero(t, server.me.rings.Load())
+
+	client.ping(t, server) // while the first is being handled
+	require.NoError(t, server.Wait(patient(t)))
+}
+
 func TestOwnCompletionWakesWait(t *testing.T) {
 	a, _ := connect(t, listen(t))
 	require.NoError(t, a.Arm())

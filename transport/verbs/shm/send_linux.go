@@ -68,6 +68,9 @@ func (q *queuePair) PostSend(batch []verbs.SendRequest) (taken int, err error) {
 	if q.sent != sent {
 		q.announce(q.sent)
 	}
+	if q.stale {
+		q.moveAlarm()
+	}
 	if q.finished.len() > 0 {
 		q.wakeSelf()
 	}

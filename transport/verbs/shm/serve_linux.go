@@ -10,7 +10,8 @@ import (
 type receiver struct {
 	consumed uint32 // the true value of side.consumed
 	receives fifo[receive]
-	filled   int // bytes of the first receive that parts of a message have taken
+	filled   int    // bytes of the first receive that parts of a message have taken
+	lasting  extent // see Outlives
 }
 
 type receive struct {
@@ -60,7 +61,6 @@ func (q *queuePair) published(n uint32) bool {
 func (q *queuePair) serve(batch []verbs.Completion) (n int) {
 	var err error
 	shown := q.consumed
-	q.grants.mu.Lock()
 	for range slotCount {
 		s := &q.peer.slots[q.consumed%slotCount]
 		h := head(s.head.Load())
@@ -71,10 +71,10 @@ func (q *queuePair) serve(batch []verbs.Completion) (n int) {
 		if h.length() > bounceSize {
 			err = ending(verbs.ErrProtocol, "it sent a piece of %d bytes", h.length())
 		} else if k := h.kind(); k != kindSend && k != kindWriteImm {
-			err = q.servePieceLocked(s, h)
+			err = q.servePiece(s, h)
 		} else if n == len(batch) {
 			break
-		} else if err = q.deliverLocked(s, h, &batch[n]); err == nil {
+		} else if err = q.deliver(s, h, &batch[n]); err == nil {
 			n++
 		}
 		if err != nil {
@@ -85,7 +85,6 @@ func (q *queuePair) serve(batch []verbs.Completion) (n int) {
 			shown = q.showConsumed()
 		}
 	}
-	q.grants.mu.Unlock()
 	if q.consumed != shown {
 		q.showConsumed()
 	}
@@ -108,8 +107,8 @@ func (s *slot) remote() verbs.Remote {
 	return verbs.Remote{Addr: atomic.LoadUint64(&s.addr), Key: atomic.LoadUint32(&s.key)}
 }
 
-// deliverLocked serves a slot that completes a receive.
-func (q *queuePair) deliverLocked(s *slot, h head, c *verbs.Completion) error {
+// deliver serves a slot that completes a receive.
+func (q *queuePair) deliver(s *slot, h head, c *verbs.Completion) error {
 	if q.receives.len() == 0 {
 		return noReceive()
 	}
@@ -126,14 +125,30 @@ func (q *queuePair) deliverLocked(s *slot, h head, c *verbs.Completion) error {
 		return ending(verbs.ErrProtocol, "it sent an immediate in the middle of a message")
 	}
 	if len(data) > 0 {
-		target, err := q.grants.reachLocked(s.remote(), uint64(len(data)), verbs.RemoteWrite)
-		if err != nil {
+		if err := q.place(s.remote(), data); err != nil {
 			return err
 		}
-		copy(target, data)
 	}
 	*c = verbs.Completion{ID: q.receives.pop().id, Op: verbs.OpRecvImm, Imm: atomic.LoadUint32(&s.imm)}
 	return nil
+}
+
+// Outlives promises that r, a region of the queue pair's domain, is closed only
+// after the endpoint. Small Writes to it then need no lock.
+func (q *queuePair) Outlives(r verbs.Region) { q.lasting = r.(*region).extent }
+
+func (q *queuePair) place(at verbs.Remote, data []byte) error {
+	if at.Key == q.lasting.key {
+		if target := q.lasting.span(at.Addr, uint64(len(data)), verbs.RemoteWrite); target != nil {
+			copy(target, data)
+			return nil
+		}
+	}
+	q.grants.mu.Lock()
+	defer q.grants.mu.Unlock()
+	target, err := q.grants.reachLocked(at, uint64(len(data)), verbs.RemoteWrite)
+	copy(target, data)
+	return err
 }
 
 func noReceive() error { return ending(verbs.ErrNoReceive, "the peer's message had nowhere to go") }
@@ -153,8 +168,10 @@ func (q *queuePair) fill(data []byte) error {
 	return nil
 }
 
-// servePieceLocked serves a slot that completes nothing here.
-func (q *queuePair) servePieceLocked(s *slot, h head) error {
+// servePiece serves a slot that completes nothing here.
+func (q *queuePair) servePiece(s *slot, h head) error {
+	q.grants.mu.Lock()
+	defer q.grants.mu.Unlock()
 	data := q.peer.data(s, h.buffer(), h.length())
 	switch k := h.kind(); k {
 	case kindSendPart:
