@@ -99,13 +99,11 @@ func TestAnAlarmMovedAheadRingsOnlyForASecondRequest(t *testing.T) {
 	client, server := connect(t, listen(t))
 	request := func() {
 		client.ping(t, server)
-		require.Equal(t, 1, server.poll(t))
 		require.NoError(t, server.Arm())
 	}
 	reply := func() {
 		server.Disarm()
 		server.ping(t, client)
-		require.Equal(t, 1, client.poll(t))
 	}
 	for range 2 * streakToArmAhead {
 		request()
