@@ -19,15 +19,6 @@ func (e *Engine) Greet() {
 	e.flush()
 }
 
-// Nudge posts a zero-length Write, which the peer's application cannot see. Linux's
-// siw leaves a first frame unread if it arrives very early, until more follows.
-func (e *Engine) Nudge() {
-	if e.err == nil && e.sq.has(1) {
-		e.sq.add(verbs.OpWrite, nil, nil, 0).Remote = e.terms.Peer
-		e.flush()
-	}
-}
-
 // Ping asks the peer for a signal.
 func (e *Engine) Ping() { e.queue(wire.KindPing) }
 

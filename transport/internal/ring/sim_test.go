@@ -156,7 +156,6 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.actions.Add(w.link.Step, pick(rng, 4, 32, 200))
 	if can.InitiatorFirst {
 		w.apps[0].engine.Greet()
-		w.apps[0].engine.Nudge()
 		w.apps[1].needsGreeting = true
 	}
 	return w

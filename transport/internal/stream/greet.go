@@ -3,12 +3,7 @@ package stream
 import (
 	"context"
 	"net"
-	"time"
 )
-
-// firstNudge is how long an initiator waits for the answer to its first Send
-// before it suspects that the Send lies unread. The wait then doubles.
-const firstNudge = 20 * time.Millisecond
 
 // Greet opens an iWARP connection from the initiator's side: it posts the
 // zero-length Send and waits for the answer.
@@ -17,22 +12,7 @@ func (s *Stream) Greet(ctx context.Context) error {
 	defer s.mu.Unlock()
 	s.e.Greet()
 	s.sentLocked()
-	for wait := firstNudge; ; wait *= 2 {
-		try, cancel := context.WithTimeout(ctx, wait)
-		err := s.hearLocked(try)
-		cancel()
-		if err == nil {
-			return nil
-		}
-		if s.ending || s.closed {
-			return s.hearLocked(ctx) // at once, and with the reason: err may be only try's
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		s.e.Nudge()
-		s.sentLocked()
-	}
+	return s.hearLocked(ctx)
 }
 
 // AwaitGreeting is the responder's side of Greet. Nothing may be written before
