@@ -9,8 +9,8 @@ import (
 // concurrent use, but only one goroutine may wait.
 //
 // A wake-up costs the sender one write to the socket, and the sleeper nothing
-// beyond Go's poller: each byte raises a new edge there, read or not, and
-// side.rings says whether it counts. Arm discards the bytes in bulk.
+// beyond Go's poller: each byte raises a new edge there, even if earlier ones are
+// unread, and side.rings says whether it counts. Arm discards the bytes in bulk.
 type doorbell struct {
 	me, peer *side
 	socket   *socket

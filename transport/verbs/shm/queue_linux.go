@@ -142,6 +142,8 @@ func (q *queuePair) readSocket() {
 	} else if err != nil {
 		q.fail(err)
 	}
+	// Go's poller never hears of a ring whose byte was read before it looked.
+	q.socket.interrupt()
 	if q.socket.mappings.mapped != before {
 		q.socket.mappings.sweep(q.peer) // an offer may have been revoked on its way
 	}

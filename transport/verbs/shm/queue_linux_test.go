@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -115,6 +117,25 @@ func TestAnAlarmMovedAheadRingsOnlyForASecondRequest(t *testing.T) {
 
 	client.ping(t, server) // while the first is being handled
 	require.NoError(t, server.Wait(patient(t)))
+}
+
+func TestARingThatIsReadAwayStillWakesWait(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that Go's poller does not see the byte first
+	a, b := connect(t, listen(t))
+	for range 10 {
+		require.NoError(t, b.Arm())
+		woken := make(chan error, 1)
+		go func() { woken <- b.Wait(patient(t)) }()
+		runtime.Gosched()
+		a.notify()
+		b.readSocket() // as Poll does when a region is offered
+		select {
+		case err := <-woken:
+			require.NoError(t, err)
+		case <-time.After(10 * time.Second):
+			require.Fail(t, "Wait did not return")
+		}
+	}
 }
 
 func TestOwnCompletionWakesWait(t *testing.T) {
