@@ -45,10 +45,11 @@ func (n network) withTinyRing() network {
 }
 
 func (n network) config() transport.Config {
+	cfg := transport.Config{KeepAlive: -1} // a keepalive would hide a lost wake-up
 	if n.tiny {
-		return transport.Config{RingSize: 4 << 10, SendQueue: 4, RecvQueue: 4}
+		cfg.RingSize, cfg.SendQueue, cfg.RecvQueue = 4<<10, 4, 4
 	}
-	return transport.Config{}
+	return cfg
 }
 
 func (n network) listen(address string) (net.Listener, error) {
@@ -72,10 +73,8 @@ func (n network) serverOptions() []rpc.ServerOption {
 	return nil
 }
 
-func (n network) clientOptions() (opts []rpc.ClientOption) {
-	if n.plain || n.tiny {
-		opts = append(opts, rpc.WithDialer(n.dialContext))
-	}
+func (n network) clientOptions() []rpc.ClientOption {
+	opts := []rpc.ClientOption{rpc.WithDialer(n.dialContext)}
 	if n.tls {
 		opts = append(opts, rpc.WithTLS(&tls.Config{RootCAs: trusted.pool}))
 	}
