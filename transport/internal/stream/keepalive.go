@@ -77,15 +77,22 @@ func (s *Stream) scheduleCheckLocked() {
 		stop(k.timer)
 		return
 	}
-	wait := k.interval
-	if k.pinged {
-		wait = k.patience
+	now, wait := time.Now(), k.patience
+	if !k.pinged {
+		wait = sharedWait(now.Sub(epoch), k.interval)
 	}
-	if k.due = time.Now().Add(wait); k.timer == nil {
+	if k.due = now.Add(wait); k.timer == nil {
 		k.timer = time.AfterFunc(wait, s.checkPeer)
 	} else {
 		k.timer.Reset(wait)
 	}
+}
+
+// sharedWait shortens an interval that starts at now by less than a 64th, so that
+// it ends together with those of other streams. Waking an idle process costs more
+// than all that a check does.
+func sharedWait(now, interval time.Duration) time.Duration {
+	return interval - (now+interval)%max(interval/64, 1)
 }
 
 func (s *Stream) checkPeer() {
