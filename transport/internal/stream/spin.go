@@ -12,6 +12,10 @@ const (
 	// maxRenewals is how often arriving data can start a spin's time afresh. A
 	// spinner does not see its context end, so that must not go on for long.
 	maxRenewals = 10
+	// spinsPerYield is how often a stream whose spins enter no system call offers its
+	// core to other threads. The kernel would make them wait for milliseconds. More
+	// often than this, it slows a connection that has many callers.
+	spinsPerYield = 512
 )
 
 // spinLocked polls until w holds or, if it is given, until is done, in which
@@ -36,8 +40,13 @@ func (s *Stream) spinLocked(w want, until link.Waiter) (ok bool) {
 	if s.cfg.CheapArm {
 		clock.stride = 512 // Ready is a load, far cheaper than the clock
 	}
-	for live := true; live && !ok && !s.ending; {
+	s.spins++
+	yield := s.cfg.CheapArm && s.spins%spinsPerYield == 0
+	for live := true; live && !ok && !s.ending; yield = false {
 		s.mu.Unlock()
+		if yield {
+			yieldCore()
+		}
 		for !s.cq.Ready() && !s.stirred.Load() && (until == nil || !until.Done()) && clock.tick() { //nolint:revive // the condition does the work
 		}
 		live = clock.tick()

@@ -8,7 +8,8 @@
 // fires, and wakes whoever can go on. The stream is called watched while it is
 // meant to stay armed. When callers poll for themselves it is not, which spares
 // the peer a wake-up for each message, and a timer watches it again once they
-// have stopped.
+// have stopped. With many busy streams, one sweeper looks at all their queues in
+// place of the sleeps.
 package stream
 
 import (
@@ -69,8 +70,10 @@ type Stream struct {
 	watched, armed bool
 	watchAfterSpin bool
 	activity       uint32 // counts callers' polls, for the takeover timer
+	spins          uint32
 	takeover       takeover
 	backoff        backoff
+	seat           seat
 	device         device
 	readStreak     int // reads in a row that did not park
 

@@ -31,6 +31,7 @@ func (s *Stream) background() {
 		}
 		s.armed = false
 		if s.watched {
+			s.sweepLocked()
 			s.armLocked()
 		} else if !s.spinning {
 			s.pollLocked()
@@ -79,7 +80,7 @@ func (s *Stream) armLocked() {
 
 // unwatchLocked leaves the polling to callers, for as long as they keep it up.
 func (s *Stream) unwatchLocked() {
-	if !s.watched || s.ending {
+	if !s.watched || s.ending || s.seat.taken {
 		return
 	}
 	s.watched = false
