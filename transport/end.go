@@ -176,6 +176,7 @@ func (e *end) start() {
 	terms := ring.Terms{
 		Peer: e.peerRing(), PeerDepth: e.peer.Receives,
 		Immediates: e.both(ringwire.Immediates), Acknowledged: e.can.Acknowledged,
+		LongPieces: e.network == ringwire.IWARP, // each post is a write to a socket
 	}
 	// The sizes are powers of two, and no larger than their blocks.
 	terms.In, _ = buffers.NewRing(e.in.mem, e.inSize())

@@ -126,6 +126,25 @@ func TestAnIdleLinkPostsNothing(t *testing.T) {
 	})
 }
 
+func TestALongWriteOnIWARPTakesFewPosts(t *testing.T) {
+	cfg := transport.Config{KeepAlive: -1}
+	l := listen(t, "iwarp", "127.0.0.1:0", cfg)
+	defer l.Close()
+	client, server := connect(t, l, "iwarp", cfg)
+	exchange(t, client, server)
+
+	sent := bytes.Repeat([]byte("0123456789"), 50_000)
+	before := client.Stats().Posts
+	_, err := client.Write(sent)
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, client.Stats().Posts-before)
+
+	got := make([]byte, len(sent))
+	_, err = io.ReadFull(server, got)
+	require.NoError(t, err)
+	assert.True(t, bytes.Equal(sent, got))
+}
+
 func TestKeepalivesHoldAnIdleLinkUp(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n testnet.Network) {
 		client, server := pairWith(t, n, transport.Config{KeepAlive: 1500 * time.Millisecond}, transport.Config{KeepAlive: -1})

@@ -20,8 +20,13 @@ const (
 const (
 	recvSlotSize = 16 // leaves room for signals that later versions add
 	sendSlotSize = 8
-	maxPiece     = 64 << 10
 	pollBatch    = 32
+
+	maxPiece = 64 << 10
+	// maxLongPiece fills four of TCP's largest segments, headers included.
+	maxLongPiece = 252 << 10
+	// One signal announces a whole piece.
+	_ uint = wire.MaxSignalLength - max(maxPiece, maxLongPiece)
 )
 
 // Memory is a registered block and its local key.
@@ -51,6 +56,9 @@ type Terms struct {
 	Immediates bool
 	// Acknowledged is the device's ability of that name.
 	Acknowledged bool
+	// LongPieces is set if a post costs so much that long data had better take
+	// few of them.
+	LongPieces bool
 	// Origin is where all counters start, the same at both ends. Tests set it
 	// just short of wrapping.
 	Origin uint64
@@ -130,6 +138,9 @@ func (e *Engine) Start(t Terms) {
 	e.posted = t.Origin
 	e.sq.next, e.sq.done = t.Origin, t.Origin
 	e.piece = min(t.Staging.Size()/4, maxPiece)
+	if t.LongPieces {
+		e.piece = min(t.Staging.Size()/4, maxLongPiece)
+	}
 	e.notices.room = NoticeWindow
 }
 

@@ -18,6 +18,10 @@ func (e *Engine) Room() int { return e.credits.room() }
 // the peer reads one piece while the next is sent.
 func (e *Engine) Piece() int { return e.piece }
 
+// ShortPiece is Piece for a writer that keeps others waiting until it has
+// filled one.
+func (e *Engine) ShortPiece() int { return min(e.piece, maxPiece) }
+
 // Write takes head and then body, which together fit Room, and is done with
 // both when it returns. What cannot be posted at once waits in staging memory.
 func (e *Engine) Write(head, body []byte) {

@@ -57,7 +57,7 @@ func (s *Stream) Received() uint64 { return s.Counters().BytesRead }
 func (s *Stream) CheapWatch() bool { return s.cfg.CheapArm }
 
 // MaxWrite implements link.Link.
-func (s *Stream) MaxWrite() int { return s.e.Piece() }
+func (s *Stream) MaxWrite() int { return s.e.ShortPiece() }
 
 // TryWrite implements link.Link.
 func (s *Stream) TryWrite(head, body []byte) (bool, error) {

@@ -54,7 +54,7 @@ func (s *Stream) WriteInPlace(f func(p []byte) int, cancel <-chan struct{}) (err
 		return err
 	}
 	var p []byte
-	p, s.inWindow = s.e.Reserve(min(s.e.Room(), s.e.Piece()))
+	p, s.inWindow = s.e.Reserve(min(s.e.Room(), s.e.ShortPiece()))
 	n := s.fillLocked(f, p)
 	if n == 0 {
 		return nil
