@@ -18,20 +18,41 @@ import (
 // A socket is a connection's Unix stream. Only parking goes through Go's poller.
 // Reads and writes never block, and go straight to the descriptor.
 type socket struct {
-	conn *net.UnixConn
+	conn descriptor
 	raw  syscall.RawConn
 	fd   int
 	inbox
 }
 
+type descriptor interface {
+	syscall.Conn
+	io.Closer
+	SetReadDeadline(time.Time) error
+}
+
+// asFile trades conn for an os.File, on which an interrupt costs no allocation: package
+// net makes a new error for each. When the system has no room for one, conn will do.
+func asFile(conn *net.UnixConn) descriptor {
+	file, err := conn.File()
+	if err != nil {
+		return conn
+	}
+	if file.SetReadDeadline(time.Time{}) != nil { // the poller refused it
+		_ = file.Close()
+		return conn
+	}
+	_ = conn.Close()
+	return file
+}
+
 func newSocket(conn *net.UnixConn) (*socket, error) {
-	s := &socket{conn: conn}
+	s := &socket{conn: asFile(conn)}
 	var err error
-	if s.raw, err = conn.SyscallConn(); err == nil {
+	if s.raw, err = s.conn.SyscallConn(); err == nil {
 		err = s.raw.Control(func(fd uintptr) { s.fd = int(fd) })
 	}
 	if err != nil {
-		return nil, errors.Join(err, conn.Close())
+		return nil, errors.Join(err, s.conn.Close())
 	}
 	return s, nil
 }
