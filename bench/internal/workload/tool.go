@@ -1,8 +1,8 @@
 package workload
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -81,29 +80,31 @@ func perftestArgs(e *End, port string, server bool) []string {
 	return append(args, e.host)
 }
 
-func (t *tool) command(e *End, port string, server bool) (*exec.Cmd, *bytes.Buffer) {
-	cmd := exec.Command(t.program, t.args(e, port, server)...)
+func (t *tool) command(ctx context.Context, e *End, port string, server bool) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, t.program, t.args(e, port, server)...)
 	if e.Network() == "shm" {
 		cmd.Env = append(os.Environ(), "UCX_TLS=sm,self")
 	}
-	output := new(bytes.Buffer)
-	cmd.Stdout, cmd.Stderr = output, output
-	return cmd, output
+	return cmd
 }
 
-// start starts cmd and returns a function that waits for it. It does not
-// outlive e.
-func start(e *End, cmd *exec.Cmd) (wait func() error, err error) {
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	wait = sync.OnceValue(cmd.Wait)
+// lifetime returns a context that ends when e closes, which then waits for done.
+func lifetime(e *End) (ctx context.Context, done func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	ended := make(chan struct{})
 	e.onClose(func() {
-		_ = cmd.Process.Kill() // it has usually ended
-		_ = wait()
+		stop()
+		<-ended
 	})
-	return wait, nil
+	return ctx, func() { close(ended) }
 }
+
+// A client may need several tries. Its server gives no sign when it is ready, and
+// on a busy machine perftest can fail to time its clock, and then prints "inf".
+const (
+	toolPause    = 100 * time.Millisecond
+	toolPatience = 30 * time.Second
+)
 
 func (t *tool) listen(e *End) (string, error) {
 	// The programs cannot choose a port and say which, so find a free one.
@@ -113,33 +114,41 @@ func (t *tool) listen(e *End) (string, error) {
 	}
 	port := strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
 	l.Close()
-	cmd, _ := t.command(e, port, true)
-	_, err = start(e, cmd)
-	return port, err
+	ctx, done := lifetime(e)
+	go func() {
+		defer done()
+		// A server ends with its first client, so each try needs a new one.
+		for ctx.Err() == nil {
+			_ = t.command(ctx, e, port, true).Run() // the client reports what went wrong
+			select {
+			case <-ctx.Done():
+			case <-time.After(toolPause):
+			}
+		}
+	}()
+	return port, nil
 }
-
-// toolPatience is how long a client tries to reach its server, which gives no
-// sign when it is ready.
-const toolPatience = 10 * time.Second
 
 func (t *tool) run(e *End) (*Result, error) {
 	if _, err := strconv.ParseUint(e.addresses.Work, 10, 16); err != nil {
 		return nil, fmt.Errorf("port of %s: %w", t.program, err)
 	}
+	ctx, done := lifetime(e)
+	defer done()
+	var first []byte
 	for giveUp := time.Now().Add(toolPatience); ; {
-		time.Sleep(100 * time.Millisecond)
-		cmd, output := t.command(e, e.addresses.Work, false)
-		wait, err := start(e, cmd)
-		if err != nil {
-			return nil, err
-		}
-		err = wait()
-		result, parseErr := t.parse(output.String(), e.Size, e.count)
+		time.Sleep(toolPause)
+		cmd := t.command(ctx, e, e.addresses.Work, false)
+		output, err := cmd.CombinedOutput()
+		result, parseErr := t.parse(string(output), e.Size, e.count)
 		if err == nil && parseErr == nil {
 			return result, nil
 		}
-		if time.Now().After(giveUp) {
-			return nil, fmt.Errorf("%v: %w; it printed %q", cmd.Args, cmp.Or(err, parseErr), output)
+		if first == nil {
+			first = output
+		}
+		if cmd.Process == nil || time.Now().After(giveUp) {
+			return nil, fmt.Errorf("%v: %w; its first try printed %q, and its last %q", cmd.Args, cmp.Or(err, parseErr), first, output)
 		}
 	}
 }

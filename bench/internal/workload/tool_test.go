@@ -1,6 +1,8 @@
 package workload
 
 import (
+	"os/exec"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -37,6 +39,30 @@ func TestToolsReportWholeOperations(t *testing.T) {
 		_, err = c.tool.parse("Unable to init the socket connection\n", 64, 10)
 		require.Error(t, err)
 	}
+}
+
+func TestToolWithoutResultIsRunAgain(t *testing.T) {
+	if _, err := exec.LookPath("sh"); err != nil {
+		t.Skip(err)
+	}
+	// Each server leaves a line and ends. The client has a result only from the third on.
+	servers := filepath.Join(t.TempDir(), "servers")
+	fake := sendLatency
+	fake.program = "sh"
+	fake.args = func(_ *End, _ string, server bool) []string {
+		if server {
+			return []string{"-c", `echo >>"$0"`, servers}
+		}
+		return []string{"-c", `[ $(wc -l <"$0") -ge 3 ] && echo "$1" || echo 64 100 inf inf inf inf -nan inf inf`, servers, latencyOutput}
+	}
+	e := &End{Case: Case{System: "perftest/rdma", Size: 64}, host: "127.0.0.1", count: 10}
+	defer e.Close()
+	var err error
+	e.addresses.Work, err = fake.listen(e)
+	require.NoError(t, err)
+	r, err := fake.run(e)
+	require.NoError(t, err)
+	require.Equal(t, 180*time.Microsecond, r.Median)
 }
 
 func FuzzToolOutput(f *testing.F) {
