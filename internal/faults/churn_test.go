@@ -5,6 +5,7 @@ package faults
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -25,10 +26,9 @@ import (
 	"github.com/ringrpc/ringrpc/transport"
 )
 
-const (
-	diallers = 32
-	reopens  = 500
-)
+const diallers = 32
+
+var reopens = flag.Int("reopens", testnet.Scale(500, 100), "how many times a listener is closed and opened again")
 
 // small keeps the cost of a connection low, so that there are many.
 var small = transport.Config{RingSize: 4 << 10, SendQueue: 4, RecvQueue: 4, HandshakeTimeout: handshakeTimeout, Logger: quiet}
@@ -132,7 +132,7 @@ func TestAListenerThatComesAndGoes(t *testing.T) {
 		others := start(t, part{Role: "diallers", Network: n.Network, Address: address})
 		var survivors atomic.Int64
 		var checks sync.WaitGroup
-		for round := range reopens {
+		for round := range *reopens {
 			l, err := (&transport.ListenConfig{Config: small}).Listen(patient(t), n.Network, address)
 			require.NoError(t, err, "round %d", round)
 			closed, confirmed := make(chan struct{}), make(chan struct{}, 1)
