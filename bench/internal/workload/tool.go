@@ -115,14 +115,22 @@ func (t *tool) listen(e *End) (string, error) {
 	port := strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
 	l.Close()
 	ctx, done := lifetime(e)
+	first := t.command(ctx, e, port, true)
+	if err := first.Start(); err != nil {
+		done()
+		return "", err
+	}
 	go func() {
 		defer done()
-		// A server ends with its first client, so each try needs a new one.
-		for ctx.Err() == nil {
-			_ = t.command(ctx, e, port, true).Run() // the client reports what went wrong
+		// A server ends with its first client, so each try needs a new one. The
+		// client reports what went wrong.
+		_ = first.Wait()
+		for {
 			select {
 			case <-ctx.Done():
+				return
 			case <-time.After(toolPause):
+				_ = t.command(ctx, e, port, true).Run()
 			}
 		}
 	}()

@@ -65,6 +65,15 @@ func TestToolWithoutResultIsRunAgain(t *testing.T) {
 	require.Equal(t, 180*time.Microsecond, r.Median)
 }
 
+func TestToolThatCannotStartIsReported(t *testing.T) {
+	missing := sendLatency
+	missing.program = "no-such-benchmark"
+	e := &End{Case: Case{System: "perftest/rdma", Size: 64}, host: "127.0.0.1", count: 10}
+	defer e.Close()
+	_, err := missing.listen(e)
+	require.ErrorIs(t, err, exec.ErrNotFound)
+}
+
 func FuzzToolOutput(f *testing.F) {
 	for _, output := range []string{ucxOutput, rstreamOutput, latencyOutput, writeOutput, "1 1 1 0 1", "1 1 1 NaN 1"} {
 		f.Add(output)
